@@ -1,0 +1,18 @@
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI REQUIRED COMPONENTS CXX)
+
+# Finds a library, preferring its static archive so that the binary can be copied to a bare GPU node.
+function(ncclprobe_find_library name)
+  find_library(${name}_LIBRARY NAMES lib${name}.a ${name} NAMES_PER_DIR REQUIRED)
+  add_library(system::${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(system::${name} PROPERTIES IMPORTED_LOCATION ${${name}_LIBRARY})
+  if(ARGN)
+    find_path(${name}_INCLUDE_DIR ${ARGN} REQUIRED)
+    target_include_directories(system::${name} INTERFACE ${${name}_INCLUDE_DIR})
+  endif()
+endfunction()
+
+ncclprobe_find_library(boost_program_options boost/program_options.hpp)

@@ -1,0 +1,28 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+add_library(ncclprobe_options INTERFACE)
+target_include_directories(ncclprobe_options INTERFACE ${PROJECT_SOURCE_DIR})
+# Designated initializers leave the other members at their defaults on purpose.
+set(warnings -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
+if(NCCLPROBE_WERROR)
+  list(APPEND warnings -Werror)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND warnings -Wno-restrict) # GCC bug 105329: fires inside std::string
+endif()
+target_compile_options(ncclprobe_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
+
+# The current folder's sources as one static library, ncclprobe_NAME, that may use the targets listed after it.
+function(ncclprobe_library name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+  add_library(ncclprobe_${name} STATIC ${sources})
+  target_link_libraries(ncclprobe_${name} PUBLIC ncclprobe_options ${ARGN})
+endfunction()

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "collectives/pattern_spec.hpp"
+#include "model/work.hpp"
+
+namespace ncclprobe::collectives {
+
+/// Memory that its deleter frees or unmaps.
+using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
+
+struct PeerMapping {
+  PeerAccess access = PeerAccess::Mapped;
+  Memory memory;
+  std::string note;  ///< Why access is unknown.
+};
+
+/// One GPU and one stream on it. Work is queued, so that the caller can say where it is before it waits.
+/// Failures throw Error.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  /// Chooses the GPU without creating a context. Fills in what it learns, also when it then throws.
+  virtual void identify(int localRank, Identity& identity) = 0;
+  virtual void open() = 0;
+  [[nodiscard]] virtual void* stream() const = 0;
+  /// Whether all queued work has finished. Never blocks.
+  [[nodiscard]] virtual bool idle() = 0;
+
+  [[nodiscard]] virtual Memory allocate(size_t bytes) = 0;
+  [[nodiscard]] virtual Memory allocatePinned(size_t bytes) = 0;
+  /// Memory that other processes can map, and the raw bytes of its handle.
+  [[nodiscard]] virtual Memory allocateShared(size_t bytes, std::string& handle) = 0;
+  [[nodiscard]] virtual PeerMapping mapPeer(const std::string& handle, const std::string& pci) = 0;
+
+  virtual void fill(std::byte* target, const PatternSpec& pattern) = 0;
+  /// Writes the complement of every element of the pattern, so that no element is right by accident.
+  virtual void poison(std::byte* target, const PatternSpec& pattern) = 0;
+  /// Compares on the device, and adds to what takeMismatch returns. Offsets count from `base`.
+  virtual void verify(const std::byte* base, size_t offset, const PatternSpec& pattern) = 0;
+  /// Once idle: what the verifications since the last call found.
+  [[nodiscard]] virtual std::optional<Mismatch> takeMismatch() = 0;
+
+  /// Either side may be local, pinned or a peer's. The two kernel methods differ only in which side is the peer's.
+  virtual void copy(CopyMethod method, std::byte* target, const std::byte* source, size_t bytes) = 0;
+  /// Brackets queued work; once idle, timedSeconds gives the time between the two on the device.
+  virtual void startTimer() = 0;
+  virtual void stopTimer() = 0;
+  [[nodiscard]] virtual double timedSeconds() = 0;
+};
+
+std::unique_ptr<Device> makeCudaDevice();
+
+}  // namespace ncclprobe::collectives

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "collectives/device.hpp"
+#include "model/step.hpp"
+#include "model/work.hpp"
+
+namespace ncclprobe::collectives {
+
+/// Carries out a worker's GPU tasks in order, publishing each step before anything that may block.
+class Executor {
+ public:
+  Executor(std::unique_ptr<Device> device, StepPublisher publish);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
+
+  /// Any task but Inspect. A failure is the reply's error; the step stays where it happened.
+  Reply perform(const Request& request);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ncclprobe::collectives

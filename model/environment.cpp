@@ -1,0 +1,35 @@
+#include "model/environment.hpp"
+
+#include <unistd.h>
+
+#include <string_view>
+
+namespace ncclprobe {
+
+Environment currentEnvironment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text(*entry);
+    const size_t equals = text.find('=');
+    if (equals != std::string_view::npos) environment.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return environment;
+}
+
+Environment applied(Environment environment, const Settings& settings) {
+  for (const auto& [key, value] : settings) {
+    if (value) {
+      environment[key] = *value;
+    } else {
+      environment.erase(key);
+    }
+  }
+  return environment;
+}
+
+std::optional<std::string> lookup(const Environment& environment, const std::string& key) {
+  const auto found = environment.find(key);
+  return found == environment.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace ncclprobe

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+namespace ncclprobe {
+
+using Environment = std::map<std::string, std::string>;
+
+/// Changes on top of an environment; an empty optional unsets.
+using Settings = std::map<std::string, std::optional<std::string>>;
+
+Environment currentEnvironment();
+Environment applied(Environment environment, const Settings& settings);
+std::optional<std::string> lookup(const Environment& environment, const std::string& key);
+
+}  // namespace ncclprobe

@@ -1,0 +1,180 @@
+#include "model/text.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <set>
+
+#include "model/error.hpp"
+
+namespace ncclprobe {
+namespace {
+
+constexpr std::string_view kSpace = " \t\r\n";
+constexpr int kLargestRank = 1 << 20;
+
+/// The length of the well-formed, printable UTF-8 character that starts `text`, or 0.
+size_t printableLength(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
+  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
+  uint32_t point = lead & (0xffU >> (length + 1));
+  for (size_t i = 1; i < length; ++i) {
+    const auto next = static_cast<unsigned char>(text[i]);
+    if ((next & 0xc0U) != 0x80) return 0;
+    point = point << 6U | (next & 0x3fU);
+  }
+  constexpr std::array<uint32_t, 5> kSmallest{0, 0, 0xa0, 0x800, 0x10000};  // 0x80 to 0x9f are controls
+  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
+  const bool reordersText = (point >= 0x202a && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+  return point < kSmallest.at(length) || point > 0x10ffff || surrogate || reordersText ? 0 : length;
+}
+
+}  // namespace
+
+std::string_view trim(std::string_view text) {
+  const size_t first = text.find_first_not_of(kSpace);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+std::string lowerCase(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; !text.empty() && start <= text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    parts.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+std::vector<std::string> words(std::string_view text) {
+  std::vector<std::string> found;
+  for (size_t start = text.find_first_not_of(kSpace); start != std::string_view::npos;) {
+    const size_t end = text.find_first_of(kSpace, start);
+    found.emplace_back(text.substr(start, end - start));
+    start = text.find_first_not_of(kSpace, end);
+  }
+  return found;
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator) {
+  std::string joined;
+  for (size_t i = 0; i < parts.size(); ++i) joined.append(i == 0 ? "" : separator).append(parts[i]);
+  return joined;
+}
+
+uint64_t parseSize(std::string_view text) {
+  const std::string lower = lowerCase(text);
+  const size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());
+  const auto number = parseNumber<double>(std::string_view(lower).substr(0, digits));
+  const std::string unit = lower.substr(digits);
+  const size_t power = unit.empty() ? 0 : std::string_view("bkmg").find(unit[0]);
+  const std::string rest = unit.empty() ? "" : unit.substr(1);
+  const bool knownUnit =
+      power != std::string_view::npos && (rest.empty() || (power > 0 && (rest == "b" || rest == "ib")));
+  if (!number || !knownUnit) {
+    throw Error(ErrorKind::Usage, fmt::format("'{}' is not a size such as 8, 64K, 128M or 1.5G", text));
+  }
+  const double bytes = *number * static_cast<double>(1ULL << (10 * power));
+  if (bytes > 0x1p40) throw Error(ErrorKind::Usage, fmt::format("'{}' is more than 1024G", text));
+  return static_cast<uint64_t>(bytes);
+}
+
+std::string formatSize(uint64_t bytes) {
+  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
+  auto value = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
+  return fmt::format("{:.4g} {}", value, kUnits.at(unit));
+}
+
+std::string formatSizeFlag(uint64_t bytes) {
+  constexpr std::array kUnits{"", "K", "M", "G"};
+  size_t unit = 0;
+  for (; bytes != 0 && bytes % 1024 == 0 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return fmt::format("{}{}", bytes, kUnits.at(unit));
+}
+
+std::vector<int> parseRanges(std::string_view text) {
+  const auto invalid = [&] { return Error(ErrorKind::Usage, fmt::format("'{}' is not a list such as 0-3,7", text)); };
+  std::set<int> numbers;
+  for (const std::string& range : split(text, ',')) {
+    const auto ends = split(range, '-');
+    if (ends.empty() || ends.size() > 2) throw invalid();
+    const auto first = parseNumber<int>(trim(ends.front()));
+    const auto last = parseNumber<int>(trim(ends.back()));
+    if (!first || !last || *first > *last || *last > kLargestRank) throw invalid();
+    for (int number = *first; number <= *last; ++number) numbers.insert(numbers.end(), number);
+  }
+  if (numbers.empty()) throw invalid();
+  return {numbers.begin(), numbers.end()};
+}
+
+std::string formatRanges(std::vector<int> numbers, size_t maxRanges) {
+  std::ranges::sort(numbers);
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  std::vector<std::string> ranges;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    if (ranges.size() == maxRanges) return fmt::format("{} and {} more", join(ranges, ","), numbers.size() - first);
+    while (last + 1 < numbers.size() && numbers[last + 1] - 1 == numbers[last]) ++last;
+    ranges.push_back(first == last ? std::to_string(numbers[first])
+                                   : fmt::format("{}-{}", numbers[first], numbers[last]));
+  }
+  return join(ranges, ",");
+}
+
+std::string describeRanks(const std::vector<int>& ranks) {
+  return (ranks.size() == 1 ? "rank " : "ranks ") + formatRanges(ranks, 6);
+}
+
+std::string describeList(const std::vector<std::string>& items, size_t most) {
+  if (items.size() <= 1) return join(items, "");
+  const size_t listed = items.size() > most ? most : items.size() - 1;
+  const std::string head = join({items.begin(), items.begin() + static_cast<ptrdiff_t>(listed)}, ", ");
+  return items.size() > most ? fmt::format("{} and {} more", head, items.size() - most) : head + " and " + items.back();
+}
+
+std::string counted(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string formatNcclVersion(int code) {
+  const int major = code < 10000 ? 1000 : 10000;  // the encoding changed in 2.9
+  return fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100);
+}
+
+std::string formatCudaVersion(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
+
+std::string shellQuote(std::string_view text) {
+  const auto plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-+=.,:/@%").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
+  std::string quoted = "'";
+  for (char letter : text) quoted += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return quoted + "'";
+}
+
+std::string printable(std::string_view text) {
+  std::string safe;
+  while (!text.empty()) {
+    const size_t length = printableLength(text);
+    safe += length > 0 ? std::string(text.substr(0, length))
+                       : fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return safe;
+}
+
+}  // namespace ncclprobe

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "model/data_type.hpp"
+#include "model/names.hpp"
+
+namespace ncclprobe {
+
+NCCLPROBE_NAMES(DataType, "int8", "uint8", "int32", "uint32", "int64", "uint64", "half", "float", "double", "bfloat16",
+                "f8e4m3", "f8e5m2");
+NCCLPROBE_NAMES(ReduceOp, "sum", "prod", "max", "min", "avg", "mulsum");
+
+enum class Collective { AllReduce, AllGather, ReduceScatter, Broadcast, Reduce, AllToAll, SendRecv };
+NCCLPROBE_NAMES(Collective, "allreduce", "allgather", "reducescatter", "broadcast", "reduce", "alltoall", "sendrecv");
+
+/// The collectives that a trial runs: each collective, type and operator, over growing sizes.
+struct Workload {
+  std::vector<Collective> collectives{Collective::AllReduce};
+  std::vector<DataType> types{DataType::Float};
+  std::vector<ReduceOp> ops{ReduceOp::Sum};
+  uint64_t min_bytes = 8;
+  uint64_t max_bytes = 128 << 20;
+  uint64_t step_factor = 2;  ///< Above 1 it wins over step_bytes.
+  uint64_t step_bytes = 1 << 20;
+  int iterations = 1;
+  int warmup_iterations = 0;
+
+  [[nodiscard]] std::vector<uint64_t> sizes() const;
+  bool operator==(const Workload&) const = default;
+};
+NCCLPROBE_JSON(Workload);
+
+/// One row of a sweep.
+struct Measurement {
+  Collective collective = Collective::AllReduce;
+  DataType type = DataType::Float;
+  ReduceOp op = ReduceOp::Sum;
+  uint64_t bytes = 0;  ///< nccl-tests' size column.
+  double seconds = 0;  ///< Per operation.
+  double algbw = 0;    ///< GB/s; set by withBandwidth.
+  double busbw = 0;
+};
+NCCLPROBE_JSON(Measurement);
+
+Measurement withBandwidth(Measurement measurement, size_t ranks);
+bool reduces(Collective collective);
+
+}  // namespace ncclprobe

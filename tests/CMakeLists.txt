@@ -1,0 +1,28 @@
+find_package(GTest REQUIRED)
+
+# One program for each folder's unit tests.
+function(ncclprobe_unit_tests name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name}_tests ${sources})
+  target_link_libraries(${name}_tests PRIVATE GTest::gtest_main ${ARGN})
+  target_compile_options(${name}_tests PRIVATE -O0) # they build in half the time
+  target_compile_definitions(${name}_tests PRIVATE NCCLPROBE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+  add_test(NAME unit.${name} COMMAND ${name}_tests)
+  set_tests_properties(unit.${name} PROPERTIES LABELS unit TIMEOUT 300)
+endfunction()
+
+file(GLOB suites CONFIGURE_DEPENDS unit/*/CMakeLists.txt)
+foreach(suite ${suites})
+  get_filename_component(folder ${suite} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+file(GLOB modules CONFIGURE_DEPENDS e2e/test_*.py)
+foreach(module ${modules})
+  get_filename_component(stem ${module} NAME_WE)
+  string(REPLACE test_ e2e. test ${stem})
+  add_test(NAME ${test} COMMAND Python3::Interpreter -m unittest -v e2e.${stem}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${test} PROPERTIES LABELS e2e TIMEOUT 900 ENVIRONMENT NCCLPROBE_BUILD=${PROJECT_BINARY_DIR})
+endforeach()

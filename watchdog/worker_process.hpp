@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/clock.hpp"
+#include "model/environment.hpp"
+#include "model/process.hpp"
+#include "model/step.hpp"
+
+namespace ncclprobe::watchdog {
+
+/// Paths that a worker can open to write to its supervisor, whatever the state of the disks.
+inline constexpr const char* kWorkerOutputPath = "/proc/self/fd/2";
+inline constexpr const char* kWorkerScratchPath = "/proc/self/fd/5";
+
+/// The supervisor's side of one worker. No call blocks, except `waitUntilGone` up to its cap.
+///
+/// The worker gets its own process group and no descriptor but ours, and dies with the thread that started it.
+class WorkerProcess {
+ public:
+  /// Throws ErrorKind::System.
+  WorkerProcess(const std::vector<std::string>& command, const Environment& environment);
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+  /// Kills the worker if that has not happened.
+  ~WorkerProcess();
+
+  [[nodiscard]] int pid() const;
+  /// For poll(): readable when `receive` or `readOutput` has something. Those at their end are left out.
+  [[nodiscard]] std::vector<int> descriptors() const;
+
+  /// Queues what the worker does not take at once; `receive` sends the rest.
+  void send(const std::string& message);
+  [[nodiscard]] std::optional<std::string> receive();
+  /// New bytes of its stdout and stderr; at most 256 KiB a call, so that a flood cannot hold the caller.
+  [[nodiscard]] std::string readOutput();
+  /// What it wrote to kWorkerScratchPath, up to 4 MiB.
+  [[nodiscard]] std::string readScratch() const;
+
+  /// Its last step. Safe when the worker stopped or died while it was publishing.
+  [[nodiscard]] Step step() const;
+  /// Since its heartbeat thread last ran.
+  [[nodiscard]] Seconds silence() const;
+  /// Whether a signal has stopped it.
+  [[nodiscard]] bool stopped() const;
+  [[nodiscard]] std::optional<ExitStatus> exitStatus();
+
+  /// Stops it, notes the /dev/shm/nccl-* files that it has open or mapped, sends SIGKILL and removes those files.
+  /// `alsoRemove` are further such files that it made, for a worker that has died already.
+  void kill(const std::vector<std::string>& alsoRemove = {});
+  /// False if it outlives the cap.
+  [[nodiscard]] bool waitUntilGone(Seconds cap);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ncclprobe::watchdog

@@ -1,0 +1,1 @@
+ncclprobe_library(collectives ncclprobe_model)

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "model/data_type.hpp"
+
+namespace ncclprobe::collectives {
+
+struct NumberFormat {
+  int digits = 0;         ///< Binary digits of a magnitude; for a floating type, the hidden one included.
+  int exponent_bits = 0;  ///< 0 for integers.
+
+  [[nodiscard]] bool floating() const { return exponent_bits > 0; }
+  [[nodiscard]] int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+};
+
+NumberFormat formatOf(DataType type);
+
+/// The value of a floating element.
+double decodeFloating(DataType type, uint64_t bits);
+
+/// "1.5 (0x3fc00000)"
+std::string describeElement(DataType type, uint64_t bits);
+
+}  // namespace ncclprobe::collectives

@@ -1,0 +1,1 @@
+ncclprobe_library(inventory ncclprobe_model)

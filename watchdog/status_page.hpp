@@ -1,0 +1,42 @@
+#pragma once
+
+#include "model/clock.hpp"
+#include "model/descriptor.hpp"
+#include "model/step.hpp"
+
+namespace ncclprobe::watchdog {
+
+/// The descriptors that a worker starts with, after stdin, stdout and stderr.
+enum WorkerDescriptor : int { kMessageDescriptor = 3, kStatusDescriptor = 4, kScratchDescriptor = 5 };
+
+/// A file that lives in memory, whatever the state of /dev/shm. Throws ErrorKind::System.
+Descriptor makeMemoryFile(const char* name);
+
+/// A worker's step and heartbeat, in memory shared with its supervisor. Neither side ever waits for the other.
+class StatusPage {
+ public:
+  /// A new page's file, at the first step and with a fresh heartbeat.
+  static Descriptor create();
+  /// Whether the descriptor is a file that `create` made.
+  static bool isPage(int fd);
+
+  explicit StatusPage(int fd);
+  StatusPage(const StatusPage&) = delete;
+  StatusPage& operator=(const StatusPage&) = delete;
+  ~StatusPage();
+
+  /// For one writer at a time.
+  void publish(const Step& step);
+  void beat();
+
+  /// Always a whole step: if the writer keeps overtaking the reader, the one that was read last.
+  [[nodiscard]] Step step() const;
+  [[nodiscard]] Seconds silence() const;
+
+ private:
+  struct Layout;
+  Layout* layout_;
+  mutable Step lastRead_;
+};
+
+}  // namespace ncclprobe::watchdog

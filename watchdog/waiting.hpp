@@ -1,0 +1,38 @@
+#pragma once
+
+#include <poll.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <thread>
+
+#include "model/clock.hpp"
+
+namespace ncclprobe::watchdog {
+
+/// Whether the descriptor had one of poll's `events`, or reached its end, before the deadline.
+inline bool waitFor(int fd, short events, Instant deadline) {
+  constexpr double kLongestPollMs = 1000;
+  while (now() < deadline) {
+    pollfd entry{fd, events, 0};
+    const double left = std::clamp(std::ceil((deadline - now()).count() * 1000), 0.0, kLongestPollMs);
+    const int ready = ::poll(&entry, 1, static_cast<int>(left));
+    if (ready > 0) return true;
+    if (ready < 0 && errno != EINTR) return false;
+  }
+  return false;
+}
+
+/// Whether `condition` came true within the cap. It is tried at least once.
+template <typename Condition>
+bool waitUntil(Condition condition, Seconds cap) {
+  const Instant deadline = now() + cap;
+  while (!condition()) {
+    if (now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return true;
+}
+
+}  // namespace ncclprobe::watchdog

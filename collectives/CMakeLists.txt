@@ -1,1 +1,2 @@
 ncclprobe_library(collectives ncclprobe_model)
+target_link_libraries(ncclprobe_collectives PRIVATE CUDA::cudart_static)

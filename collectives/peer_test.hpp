@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+
+#include "collectives/progress.hpp"
+
+namespace ncclprobe::collectives {
+
+/// One rank's side of the raw copies between GPUs. Its exported memory has a source that peers read, and slots that
+/// they write. The owner verifies the slots: through a broken mapping, a writer reads back just what it wrote.
+class PeerTest {
+ public:
+  PeerTest(Device& device, Progress& progress, int rank, uint64_t largeBytes);
+
+  void exportMemory(Reply& reply);
+  void copy(const Request& request, Reply& reply);
+  void check(const Request& request, Reply& reply);
+
+ private:
+  struct Slot {
+    CopyMethod method;
+    uint64_t offset;
+    uint64_t bytes;
+  };
+
+  void begin(Phase phase);
+  void clearSlots();
+  void queueTimedCopy(CopyMethod method, std::byte* target, const std::byte* source);
+  void writeTo(std::byte* peer, const Slot& small, const Slot& large, const Request& request, Reply& reply);
+  void copyThrough(std::byte* peer, const Request& request, Reply& reply);
+  std::optional<Mismatch> compare(uint64_t offset, uint64_t bytes, int rank, uint64_t seed);
+
+  Device& device_;
+  Progress& progress_;
+  int rank_;
+  uint64_t largeBytes_;
+  uint64_t smallBytes_;
+  std::array<Slot, 4> slots_;  ///< Small and large for the engine, then for the kernel.
+  Memory exported_;            ///< The source, then the slots.
+  Memory scratch_;
+};
+
+}  // namespace ncclprobe::collectives

@@ -40,6 +40,26 @@ TEST(SweepPlan, NamesWhatItSkips) {
             std::set<std::string>{"reducing f8e5m2 needs compute capability 9.0"});
 }
 
+TEST(Operation, ExpectsEachPartFromTheRightRankAndPlace) {
+  using Origins = std::vector<std::pair<int, uint64_t>>;
+  const auto origins = [](Collective collective, int root = 2) {
+    Origins all;
+    for (const PatternSpec& part :
+         outputOf({.communicator = {.rank = 1, .ranks = 3}, .collective = collective, .count = 10, .root = root})) {
+      all.emplace_back(part.rank, part.first);
+    }
+    return all;
+  };
+  EXPECT_EQ(origins(Collective::AllReduce), (Origins{{PatternSpec::kReduced, 0}}));
+  EXPECT_EQ(origins(Collective::AllGather), (Origins{{0, 0}, {1, 0}, {2, 0}}));
+  EXPECT_EQ(origins(Collective::ReduceScatter), (Origins{{PatternSpec::kReduced, 10}}));
+  EXPECT_EQ(origins(Collective::Broadcast), (Origins{{2, 0}}));
+  EXPECT_EQ(origins(Collective::Reduce), Origins{});
+  EXPECT_EQ(origins(Collective::Reduce, 1), (Origins{{PatternSpec::kReduced, 0}}));
+  EXPECT_EQ(origins(Collective::AllToAll), (Origins{{0, 10}, {1, 10}, {2, 10}}));
+  EXPECT_EQ(origins(Collective::SendRecv), (Origins{{0, 0}}));
+}
+
 TEST(GpuSharing, UsesTheBestWayOfEachReleaseAndKeepsTheUsersSettings) {
   const Request request{.launch_rank = 5, .single_host = true};
   EXPECT_EQ(gpuSharingSettings(23003, request, {}), (Environment{{"NCCL_MULTI_RANK_GPU_ENABLE", "1"}}));

@@ -47,7 +47,7 @@ class PausedThread {
 };
 
 std::string demangled(const char* symbol) {
-  const std::string plain(symbol, std::strcspn(symbol, "@"));  // Without its version.
+  std::string plain(symbol, std::strcspn(symbol, "@"));  // Without its version.
   if (!plain.starts_with("_Z")) return plain;
   const std::unique_ptr<char, void (*)(void*)> name(abi::__cxa_demangle(plain.c_str(), nullptr, nullptr, nullptr),
                                                     std::free);

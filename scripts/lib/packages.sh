@@ -1,0 +1,20 @@
+# shellcheck shell=bash disable=SC2034
+# What the project needs, by purpose. A new library goes into one Debian list and one conda-forge list.
+
+debian_build=(
+  g++ cmake ninja-build openmpi-bin libopenmpi-dev
+  libboost-program-options-dev libfmt-dev nlohmann-json3-dev libpugixml-dev libarchive-dev
+  libdw-dev libelf-dev zlib1g-dev liblzma-dev libbz2-dev libzstd-dev
+)
+debian_test=(libgtest-dev librapidcheck-dev python3 iproute2 nftables)
+debian_lint=(git clang-format clang-tidy shellcheck mypy)
+
+# CUDA 12 runs on every driver from 525 on, and still builds for Volta; 13 needs driver 580.
+conda_build=(
+  cuda-version=12 cuda-nvcc cuda-cudart-dev cuda-cudart-static
+  c-compiler cxx-compiler cmake ninja openmpi
+  libboost-devel fmt nlohmann_json pugixml libarchive
+  elfutils zlib liblzma-devel bzip2 zstd
+)
+conda_test=(gtest rapidcheck python)
+conda_lint=(ruff) # Debian 12 has none.

@@ -86,8 +86,7 @@ install_conda() {
 activate_conda() {
   local script
   export CONDA_PREFIX=$conda_prefix PATH=$conda_prefix/bin:$PATH
-  unset PKG_NAME # With it set, Open MPI takes this for a package build and confines itself to one host.
-  set +eu        # The packages' scripts are not written for these.
+  set +eu # The packages' scripts are not written for these.
   for script in "$conda_prefix"/etc/conda/activate.d/*.sh; do
     # shellcheck source=/dev/null
     source "$script" >/dev/null

@@ -25,6 +25,11 @@ namespace {
   while (true) ::pause();
 }
 
+void crash() {
+  std::signal(SIGSEGV, SIG_DFL);  // A sanitizer would catch it.
+  std::raise(SIGSEGV);
+}
+
 [[noreturn]] void flood() {
   const std::string line(4096, 'x');
   while (true) std::fputs(line.c_str(), stdout);
@@ -54,7 +59,7 @@ void obey(SupervisorLink& link, const std::string& order) {
   if (order == "publish") publishForever(link);
   if (order == "wait") waitForever(link);
   if (order == "stop") std::raise(SIGSTOP);
-  if (order == "crash") std::raise(SIGSEGV);
+  if (order == "crash") crash();
   if (order == "sleep-in-kernel") std::thread(sleepInKernel).detach();
   if (order == "refuse-tracers" && ::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) throw systemError("ptrace");
   if (order == "garbage" && ::write(kMessageDescriptor, "\xff\xff\xff\xff", 4) != 4) throw systemError("write");

@@ -1,0 +1,215 @@
+// NCCL's C interface: checks the arguments, and turns exceptions into result codes.
+#include <cstring>
+
+#include "simulator/nccl/group.hpp"
+#include "simulator/nccl/library.hpp"
+#include "simulator/nccl/log.hpp"
+#include "simulator/nccl/nccl.h"
+
+using namespace ncclprobe;
+using namespace ncclprobe::simulator;
+
+struct ncclComm {  // NOLINT(readability-identifier-naming)
+  std::shared_ptr<Communicator> communicator;
+};
+
+// No exported function calls another: a preloaded recorder would see that as a second call.
+namespace {
+
+template <typename Action>
+ncclResult_t guarded(Action action) noexcept {
+  try {
+    action();
+    return ncclSuccess;
+  } catch (...) {
+    return currentFailure();
+  }
+}
+
+void require(bool condition, const char* complaint) {
+  if (!condition) fail(ncclInvalidArgument, "misc/argcheck.cc:30", complaint);
+}
+
+template <typename Target>
+Target& required(Target* pointer) {
+  require(pointer != nullptr, "a pointer argument is NULL");
+  return *pointer;
+}
+
+Communicator& communicatorOf(ncclComm_t comm) { return *required(comm).communicator; }
+
+DataType checkedType(ncclDataType_t type) {
+  constexpr int kFirstWithFp8 = 22400;
+  require(static_cast<unsigned>(type) < (libraryVersion() < kFirstWithFp8 ? ncclFloat8e4m3 : ncclNumTypes),
+          "invalid type");
+  return static_cast<DataType>(type);
+}
+
+ncclResult_t initRank(ncclComm_t* comm, int ranks, const ncclUniqueId& id, int rank) {
+  return guarded([&] {
+    required(comm) = nullptr;
+    require(rank >= 0 && rank < ranks, "Invalid rank requested");
+    Rendezvous rendezvous;
+    std::memcpy(static_cast<void*>(&rendezvous), &id, sizeof rendezvous);
+    auto handle = std::make_unique<ncclComm>();
+    handle->communicator = Communicator::join(rendezvous, rank, ranks, handle.get());
+    *comm = handle.release();
+  });
+}
+
+ncclResult_t release(ncclComm_t comm, bool abort) {
+  if (comm == nullptr) return ncclSuccess;
+  return guarded([&] {
+    const std::unique_ptr<ncclComm> handle(comm);
+    Communicator& communicator = *handle->communicator;
+    if (abort) communicator.abort();
+    communicator.drain();
+    info("INIT", "comm ", pointerText(comm), " rank ", communicator.rank(), " nranks ", communicator.size(),
+         " cudaDev ", communicator.gpu(), " busId ", hex(busId(communicator.gpu())), abort ? " - Abort" : " - Destroy",
+         " COMPLETE");
+  });
+}
+
+ncclResult_t enqueue(Function function, const void* input, void* output, size_t count, ncclDataType_t type,
+                     ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  return guarded([&] {
+    Communicator& communicator = communicatorOf(comm);
+    require(root >= 0 && root < communicator.size(), "invalid root or peer");
+    const Call call{function, static_cast<const std::byte*>(input),          static_cast<std::byte*>(output),
+                    count,    communicator.reduction(op, checkedType(type)), root};
+    if (logs("COLL")) {
+      writeInfo(compose(name(function), ": opCount ", hex(communicator.launches()), " sendbuff ", pointerText(input),
+                        " recvbuff ", pointerText(output), " count ", count, " datatype ", static_cast<int>(type),
+                        " op ", static_cast<int>(op), " root ", root, " comm ", pointerText(comm),
+                        " [nranks=", communicator.size(), "] stream ", pointerText(stream)));
+    }
+    if (count > 0) submit(comm->communicator, call, reinterpret_cast<const StreamHook*>(stream));
+  });
+}
+
+}  // namespace
+
+ncclResult_t ncclGetVersion(int* version) {
+  return guarded([&] { required(version) = libraryVersion(); });
+}
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  constexpr std::array kTexts{"no error",
+                              "unhandled cuda error (run with NCCL_DEBUG=INFO for details)",
+                              "unhandled system error (run with NCCL_DEBUG=INFO for details)",
+                              "internal error",
+                              "invalid argument (run with NCCL_DEBUG=WARN for details)",
+                              "invalid usage (run with NCCL_DEBUG=WARN for details)",
+                              "remote process exited or there was a network error",
+                              "NCCL operation in progress"};
+  const auto index = static_cast<size_t>(result);
+  return index < kTexts.size() ? kTexts.at(index) : "unknown result code";
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return lastWarning(); }
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  static_assert(sizeof(Rendezvous) <= sizeof(ncclUniqueId));
+  return guarded([&] {
+    required(id) = {};
+    const Rendezvous rendezvous = openRendezvous();
+    std::memcpy(id, &rendezvous, sizeof rendezvous);
+  });
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank) {
+  return initRank(comm, ranks, id, rank);
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank, ncclConfig_t* /*config*/) {
+  return initRank(comm, ranks, id, rank);
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* part, ncclConfig_t* /*config*/) {
+  return guarded([&] {
+    required(part) = nullptr;
+    auto handle = std::make_unique<ncclComm>();
+    handle->communicator = communicatorOf(comm).split(color, key, handle.get());
+    if (handle->communicator) *part = handle.release();
+  });
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return guarded([&] { communicatorOf(comm).drain(); });
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) { return release(comm, false); }
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) { return release(comm, true); }
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int* ranks) {
+  return guarded([&] { required(ranks) = communicatorOf(comm).size(); });
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
+  return guarded([&] { required(rank) = communicatorOf(comm).rank(); });
+}
+
+ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
+  return guarded([&] { required(device) = communicatorOf(comm).gpu(); });
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* error) {
+  return guarded([&] { required(error) = communicatorOf(comm).asyncError(); });
+}
+
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t type,
+                                      ncclScalarResidence_t residence, ncclComm_t comm) {
+  return guarded([&] {
+    Reduction reduction{checkedType(type), ReduceOp::Mulsum, communicatorOf(comm).size()};
+    const std::byte* factor = &required(static_cast<const std::byte*>(scalar));
+    if (residence == ncclScalarDevice) {
+      reduction.late_factor = factor;
+    } else {
+      std::memcpy(reduction.factor.data(), factor, elementSize(reduction.type));
+    }
+    required(op) = communicatorOf(comm).addOperator(reduction);
+  });
+}
+
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
+  return guarded([&] { communicatorOf(comm).removeOperator(op); });
+}
+
+ncclResult_t ncclGroupStart() { return guarded(startGroup); }
+
+ncclResult_t ncclGroupEnd() { return guarded(endGroup); }
+
+ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return enqueue(Function::AllReduce, input, output, count, type, op, 0, comm, stream);
+}
+
+ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDataType_t type, ncclComm_t comm,
+                           cudaStream_t stream) {
+  return enqueue(Function::AllGather, input, output, count, type, ncclSum, 0, comm, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                               ncclComm_t comm, cudaStream_t stream) {
+  return enqueue(Function::ReduceScatter, input, output, count, type, op, 0, comm, stream);
+}
+
+ncclResult_t ncclBroadcast(const void* input, void* output, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return enqueue(Function::Broadcast, input, output, count, type, ncclSum, root, comm, stream);
+}
+
+ncclResult_t ncclReduce(const void* input, void* output, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
+                        ncclComm_t comm, cudaStream_t stream) {
+  return enqueue(Function::Reduce, input, output, count, type, op, root, comm, stream);
+}
+
+ncclResult_t ncclSend(const void* input, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return enqueue(Function::Send, input, nullptr, count, type, ncclSum, peer, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* output, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+  return enqueue(Function::Recv, nullptr, output, count, type, ncclSum, peer, comm, stream);
+}

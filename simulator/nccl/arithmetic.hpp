@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include "model/data_type.hpp"
+
+namespace ncclprobe::simulator {
+
+/// A reduction as NCCL computes it: each step is rounded to the type, and integers wrap.
+struct Reduction {
+  DataType type = DataType::Float;
+  ReduceOp op = ReduceOp::Sum;
+  int ranks = 1;
+  std::array<std::byte, 8> factor{};       ///< For Mulsum, in `type`.
+  const std::byte* late_factor = nullptr;  ///< Replaces it, and is read only when the operation runs.
+
+  /// On a rank's own input. Mulsum scales here, and so does a floating-point average.
+  void prepare(std::span<std::byte> input) const;
+  void combine(std::span<std::byte> total, std::span<const std::byte> other) const;
+  /// On the complete total. An integer average divides here.
+  void finish(std::span<std::byte> total) const;
+};
+
+}  // namespace ncclprobe::simulator

@@ -1,0 +1,223 @@
+#include "simulator/nccl/communicator.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "simulator/nccl/algorithms.hpp"
+#include "simulator/nccl/injection.hpp"
+#include "simulator/nccl/library.hpp"
+#include "simulator/nccl/log.hpp"
+#include "simulator/nccl/messages.hpp"
+#include "simulator/world/hash.hpp"
+
+namespace ncclprobe::simulator {
+namespace {
+
+std::string describe(const void* handle, int rank, int ranks, int gpu) {
+  return compose(" comm ", pointerText(handle), " rank ", rank, " nranks ", ranks, " cudaDev ", gpu, " nvmlDev ", gpu,
+                 " busId ", hex(busId(gpu)));
+}
+
+void checkVersions(const Mesh& mesh) {
+  for (int rank = 0; rank < mesh.topology().size(); ++rank) {
+    const int version = mesh.topology().peer(rank).version;
+    if (version == mesh.self().version) continue;
+    fail(ncclInvalidUsage, "init.cc:735",
+         compose("Mismatched NCCL version detected : rank ", rank, " version ", version, " rank ", mesh.rank(),
+                 " version ", mesh.self().version));
+  }
+}
+
+/// One rank's wish in ncclCommSplit.
+struct Candidate {
+  int color = 0;
+  int key = 0;
+  int parent_rank = 0;
+  Peer peer;
+};
+
+}  // namespace
+
+Communicator::Communicator(Spec spec, uint64_t hash, int rank, std::vector<Peer> peers, Listener listener)
+    : spec_(std::move(spec)),
+      faults_(drawFaults(spec_, hash)),
+      tuning_(library().environment),
+      mesh_(hash, rank, Topology(std::move(peers)), std::move(listener)) {}
+
+std::shared_ptr<Communicator> Communicator::join(const Rendezvous& rendezvous, int rank, int ranks,
+                                                 const void* handle) {
+  const Environment& environment = library().environment;
+  const Launch launch = readLaunch(environment, {rank, ranks, rank, ranks});
+  labelLog(launch.host_name, launch.seat.gpu);
+  injectBeforeBootstrap(drawFaults(launch.spec, rendezvous.hash), launch.seat, ranks);
+
+  Listener listener;
+  const Peer self{launch.seat, hashText(textSetting(environment, "NCCL_HOSTID").value_or(launch.host_name)),
+                  libraryVersion(), readSwitches(environment, launch.spec), listener.address()};
+  logNetwork(self.switches);
+  const std::string title =
+      compose("ncclCommInitRank", describe(handle, rank, ranks, launch.seat.gpu), " commId 0x", hex(rendezvous.hash));
+  info("INIT", title, " - Init START");
+  auto communicator = std::make_shared<Communicator>(
+      launch.spec, rendezvous.hash, rank, checkIn(rendezvous, rank, ranks, self, Waiter()), std::move(listener));
+  communicator->finishInit(handle);
+  info("INIT", title, " - Init COMPLETE");
+  return communicator;
+}
+
+std::shared_ptr<Communicator> Communicator::split(int color, int key, const void* handle) {
+  Listener listener;
+  Candidate mine{color, key, rank(), mesh_.self()};
+  mine.peer.address = listener.address();
+  std::vector<Candidate> members = mesh_.gather(mine);
+  const uint64_t childHash = mix(mix(hash(), ++splits_), color);
+  if (color == NCCL_SPLIT_NOCOLOR) return nullptr;
+
+  std::erase_if(members, [color](const Candidate& other) { return other.color != color; });
+  std::ranges::sort(members, {}, [](const Candidate& member) { return std::pair(member.key, member.parent_rank); });
+  std::vector<Peer> peers(members.size());
+  std::ranges::transform(members, peers.begin(), &Candidate::peer);
+  const auto childRank =
+      static_cast<int>(std::ranges::find(members, rank(), &Candidate::parent_rank) - members.begin());
+  auto child = std::make_shared<Communicator>(spec_, childHash, childRank, std::move(peers), std::move(listener));
+  const std::string title = compose("ncclCommSplit", describe(handle, childRank, child->size(), gpu()), " splitCount ",
+                                    splits_, " color ", color, " key ", key);
+  info("INIT", title, " - Init START");
+  child->finishInit(handle);
+  info("INIT", title, " - Init COMPLETE");
+  return child;
+}
+
+void Communicator::finishInit(const void* handle) {
+  const Topology& topology = mesh_.topology();
+  checkVersions(mesh_);
+  mesh_.gather(0);
+  dumpTopology(mesh_);
+  logShape(mesh_, handle);
+  try {
+    injectAfterBootstrap(faults_, mesh_);
+  } catch (const Error&) {
+    // Real NCCL keeps a failed communicator's sockets, so the other ranks wait instead of seeing it go.
+    static auto& failed = *new std::vector<std::shared_ptr<Communicator>>;
+    static std::mutex guard;
+    const std::scoped_lock lock(guard);
+    failed.push_back(shared_from_this());
+    throw;
+  }
+  if (!std::ranges::all_of(topology.peers(), [](const Peer& peer) { return peer.switches.lazy; })) {
+    connect(topology.edges(Graph::Ring));
+    connect(topology.edges(Graph::Tree));
+  }
+  mesh_.gather(0);
+}
+
+void Communicator::connect(const std::vector<Edge>& edges) {
+  const Topology& topology = mesh_.topology();
+  const std::vector<Edge> made = mesh_.connect(edges);
+  logConnections(mesh_, made);
+  for (const Edge& edge : made) {
+    // Ends whose settings choose different transports never finish connecting.
+    if (topology.transport(edge, edge.from) != topology.transport(edge, edge.to)) mesh_.waiter().hang();
+  }
+  if (std::ranges::count(made, Graph::Ring, &Edge::graph) > 0) info("INIT", "Connected all rings");
+  if (std::ranges::count(made, Graph::Tree, &Edge::graph) > 0) info("INIT", "Connected all trees");
+}
+
+ncclRedOp_t Communicator::addOperator(const Reduction& reduction) {
+  operators_.emplace(nextOperator_, reduction);
+  return static_cast<ncclRedOp_t>(nextOperator_++);
+}
+
+void Communicator::removeOperator(ncclRedOp_t op) {
+  if (operators_.erase(op) == 0) {
+    fail(ncclInvalidArgument, "enqueue.cc:2440", "ncclRedOpDestroy : operator unknown to this communicator.");
+  }
+}
+
+Reduction Communicator::reduction(ncclRedOp_t op, DataType type) const {
+  if (op >= ncclSum && op < ncclNumOps) return {type, static_cast<ReduceOp>(op), size()};
+  const auto found = operators_.find(op);
+  if (found == operators_.end() || found->second.type != type) {
+    fail(ncclInvalidArgument, "misc/argcheck.cc:68",
+         compose("reduction operation ", static_cast<int>(op), " unknown to this communicator for this data type"));
+  }
+  return found->second;
+}
+
+void Communicator::prepare(std::vector<Call>& calls) {
+  const Topology& topology = mesh_.topology();
+  std::vector<Edge> edges;
+  for (Call& call : calls) {
+    if (size() == 1) break;
+    call.choice = tuning_.choose(call.function, call.bytes(), topology.hosts(), topology.nvls());
+    if (rank() == 0 && !call.direct()) logChoice(call);
+    const auto needed = call.direct() ? call.edges(topology, rank()) : topology.edges(call.choice.graph);
+    edges.insert(edges.end(), needed.begin(), needed.end());
+  }
+  connect(edges);
+}
+
+void Communicator::launch(std::vector<Call> calls, const StreamHook* stream) {
+  using Job = std::function<double()>;
+  ++launches_;
+  countPending(1);
+  Job job = [self = shared_from_this(), calls = std::move(calls), stream] {
+    const double seconds = stream == nullptr ? self->run(calls) : self->runOnStream(calls);
+    self->countPending(-1);
+    return seconds;
+  };
+  if (stream != nullptr) {
+    const auto work = [](void* argument) { return (*std::unique_ptr<Job>(static_cast<Job*>(argument)))(); };
+    stream->enqueue(stream->context, work, std::make_unique<Job>(std::move(job)).release());
+    return;
+  }
+  job();
+  if (asyncError_ != ncclSuccess) throw Error(ErrorKind::Nccl, "the communicator has failed", asyncError_);
+}
+
+double Communicator::run(const std::vector<Call>& calls) {
+  if (asyncError_ != ncclSuccess) return 0;
+  try {
+    return runCalls(mesh_, faults_, calls);
+  } catch (...) {
+    asyncError_ = currentFailure();
+    return 0;
+  }
+}
+
+double Communicator::runOnStream(const std::vector<Call>& calls) noexcept {
+  const double seconds = run(calls);
+  try {
+    // A kernel knows nothing of the error, and spins on.
+    if (asyncError_ != ncclSuccess) mesh_.waiter().hang();
+  } catch (const Error&) {
+    return 0;  // aborted
+  }
+  return seconds;
+}
+
+void Communicator::countPending(int change) {
+  const std::scoped_lock lock(mutex_);
+  pending_ += change;
+  drained_.notify_all();
+}
+
+void Communicator::drain() {
+  std::unique_lock lock(mutex_);
+  drained_.wait(lock, [this] { return pending_ == 0; });
+}
+
+ncclResult_t currentFailure() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::Nccl) return static_cast<ncclResult_t>(error.code());
+    warn("init.cc:1", error.what());
+    return error.kind() == ErrorKind::Usage ? ncclInvalidUsage : ncclSystemError;
+  } catch (const std::exception& error) {
+    warn("init.cc:1", error.what());
+    return ncclInternalError;
+  }
+}
+
+}  // namespace ncclprobe::simulator

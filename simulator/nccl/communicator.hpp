@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "simulator/nccl/call.hpp"
+#include "simulator/nccl/mesh.hpp"
+#include "simulator/nccl/nccl.h"
+#include "simulator/nccl/rendezvous.hpp"
+#include "simulator/world/stream_hook.hpp"
+
+namespace ncclprobe::simulator {
+
+class Communicator : public std::enable_shared_from_this<Communicator> {
+ public:
+  /// `handle` is the ncclComm_t, which names it in the log.
+  static std::shared_ptr<Communicator> join(const Rendezvous& rendezvous, int rank, int ranks, const void* handle);
+  /// Null for NCCL_SPLIT_NOCOLOR.
+  std::shared_ptr<Communicator> split(int color, int key, const void* handle);
+
+  Communicator(Spec spec, uint64_t hash, int rank, std::vector<Peer> peers, Listener listener);
+
+  [[nodiscard]] int rank() const { return mesh_.rank(); }
+  [[nodiscard]] int size() const { return mesh_.topology().size(); }
+  [[nodiscard]] int gpu() const { return mesh_.self().seat.gpu; }
+  [[nodiscard]] uint64_t hash() const { return mesh_.hash(); }
+  [[nodiscard]] uint64_t launches() const { return launches_; }
+  [[nodiscard]] ncclResult_t asyncError() const { return asyncError_; }
+
+  ncclRedOp_t addOperator(const Reduction& reduction);
+  void removeOperator(ncclRedOp_t op);
+  [[nodiscard]] Reduction reduction(ncclRedOp_t op, DataType type) const;
+
+  /// Chooses the calls' algorithms and blocks for their connections.
+  void prepare(std::vector<Call>& calls);
+  /// Queues prepared calls. Without a stream it runs them, and throws what they meet.
+  void launch(std::vector<Call> calls, const StreamHook* stream);
+  /// Waits for all launched calls.
+  void drain();
+  void abort() const { mesh_.waiter().abort(); }
+
+ private:
+  void finishInit(const void* handle);
+  void connect(const std::vector<Edge>& edges);
+  double runOnStream(const std::vector<Call>& calls) noexcept;
+  double run(const std::vector<Call>& calls);
+  void countPending(int change);
+
+  Spec spec_;
+  std::vector<Fault> faults_;
+  Tuning tuning_;
+  Mesh mesh_;
+  std::map<int, Reduction> operators_;
+  int nextOperator_ = ncclNumOps;
+  uint64_t splits_ = 0;
+  uint64_t launches_ = 0;
+  std::atomic<ncclResult_t> asyncError_ = ncclSuccess;
+  std::mutex mutex_;
+  std::condition_variable drained_;
+  int pending_ = 0;
+};
+
+/// Inside a catch block: the result code of the exception, which is logged unless it already has been.
+ncclResult_t currentFailure() noexcept;
+
+}  // namespace ncclprobe::simulator

@@ -1,0 +1,55 @@
+#include "simulator/nccl/library.hpp"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "model/text.hpp"
+#include "simulator/nccl/log.hpp"
+#include "simulator/nccl/switches.hpp"
+#include "simulator/world/launch.hpp"
+
+namespace ncclprobe::simulator {
+namespace {
+
+int versionFromFileName() {
+  constexpr int kDefault = 22707;
+  Dl_info self{};
+  if (::dladdr(reinterpret_cast<void*>(&versionFromFileName), &self) == 0) return kDefault;
+  const std::unique_ptr<char, void (*)(void*)> real(::realpath(self.dli_fname, nullptr), std::free);
+  const std::string_view path = real ? real.get() : "";
+  const size_t suffix = path.rfind(".so.");
+  return suffix == std::string_view::npos ? kDefault : parseVersion(path.substr(suffix + 4)).value_or(kDefault);
+}
+
+Library start() {
+  constexpr int kFirstToSkipDown = 22800;
+  Library state{.environment = currentEnvironment()};
+  const Launch launch = readLaunch(state.environment);
+  labelLog(launch.host_name, launch.seat.gpu);
+  const auto chosen = chooseInterface(listInterfaces(libraryVersion() >= kFirstToSkipDown), state.environment);
+  if (!chosen) fail(ncclInvalidUsage, "bootstrap.cc:114", "Bootstrap : no socket interface found");
+  state.loopback_only = launch.one_machine;
+  state.interface = launch.one_machine ? Interface{"lo", Address::loopback()} : *chosen;
+  info("INIT,BOOTSTRAP", "Bootstrap: Using ", state.interface.name, ":", state.interface.address.text());
+  info("INIT", "cudaDriverVersion ", kCudaVersion);
+  logVersion(compose(formatNcclVersion(libraryVersion()), "+cuda", formatCudaVersion(kCudaVersion), " (simulated)"));
+  state.connect_retries = integerSetting(state.environment, "NCCL_SOCKET_RETRY_CNT", 34);
+  state.retry_milliseconds = integerSetting(state.environment, "NCCL_SOCKET_RETRY_SLEEP_MSEC", 100);
+  return state;
+}
+
+}  // namespace
+
+const Library& library() {
+  static const Library& state = *new Library(start());  // never destroyed: threads may outlive main
+  return state;
+}
+
+int libraryVersion() {
+  static const int version = versionFromFileName();
+  return version;
+}
+
+}  // namespace ncclprobe::simulator

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "model/environment.hpp"
+#include "simulator/nccl/address.hpp"
+
+namespace ncclprobe::simulator {
+
+/// What NCCL settles once per process, at the first id or communicator.
+struct Library {
+  Environment environment;
+  Interface interface;
+  bool loopback_only = true;
+  int64_t connect_retries = 0;
+  int64_t retry_milliseconds = 0;
+};
+
+/// Throws if no interface passes the filter.
+const Library& library();
+/// 22707, unless the library's real file name ends in another version, as libnccl.so.2.21.5 does.
+int libraryVersion();
+
+}  // namespace ncclprobe::simulator

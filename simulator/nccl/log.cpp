@@ -1,0 +1,128 @@
+#include "simulator/nccl/log.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <ctime>
+#include <mutex>
+
+#include "model/descriptor.hpp"
+#include "model/environment.hpp"
+#include "model/error.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::simulator {
+namespace {
+
+enum class Level { None, Version, Warn, Info };
+
+Level parseLevel(const std::string& text) {
+  if (text == "version") return Level::Version;
+  if (text == "warn") return Level::Warn;
+  return text == "info" || text == "trace" ? Level::Info : Level::None;
+}
+
+struct Log {
+  Level level = Level::None;
+  std::vector<std::string> subsystems;
+  bool excludes = false;
+  std::string path;
+
+  std::mutex mutex;  ///< Guards what follows.
+  Descriptor file;
+  std::string host = "localhost";
+  int gpu = 0;
+  std::string last_warning;
+
+  Log() {
+    const Environment environment = currentEnvironment();
+    level = parseLevel(lowerCase(lookup(environment, "NCCL_DEBUG").value_or("")));
+    const std::string list = lowerCase(lookup(environment, "NCCL_DEBUG_SUBSYS").value_or("init,env,bootstrap"));
+    excludes = list.starts_with('^');
+    subsystems = split(list.substr(excludes ? 1 : 0), ',');
+    if (level >= Level::Warn) path = lookup(environment, "NCCL_DEBUG_FILE").value_or("");
+  }
+
+  void openFile() {
+    for (const auto& [mark, value] : {std::pair("%h", host), std::pair("%p", compose(::getpid()))}) {
+      if (const size_t at = path.find(mark); at != std::string::npos) path.replace(at, 2, value);
+    }
+    // Appending keeps both writers' lines where the file is also the process's stderr.
+    file =
+        Descriptor(::open(std::exchange(path, "").c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666));
+  }
+
+  void write(const std::string& line) {
+    if (!path.empty()) openFile();
+    [[maybe_unused]] const ssize_t written = ::write(file ? file.get() : STDOUT_FILENO, line.data(), line.size());
+  }
+
+  [[nodiscard]] std::string prefix() const { return compose(host, ":", ::getpid(), ":", ::gettid(), " [", gpu, "] "); }
+};
+
+/// Never destroyed: threads may log while the process exits.
+Log& theLog() {
+  static Log& log = *new Log;
+  return log;
+}
+
+std::string timestamp() {
+  const std::time_t time = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "[%F %T] ", ::localtime_r(&time, &parts))};
+}
+
+}  // namespace
+
+bool logs(std::string_view subsystems) {
+  const Log& log = theLog();
+  if (log.level < Level::Info) return false;
+  return std::ranges::any_of(split(lowerCase(subsystems), ','), [&](const std::string& subsystem) {
+    const auto names = [&](const std::string& listed) { return listed == subsystem || listed == "all"; };
+    return std::ranges::any_of(log.subsystems, names) != log.excludes;
+  });
+}
+
+void writeInfo(const std::string& message) {
+  Log& log = theLog();
+  const std::scoped_lock lock(log.mutex);
+  log.write(compose(log.prefix(), "NCCL INFO ", message, "\n"));
+}
+
+void warn(std::string_view place, const std::string& message) {
+  Log& log = theLog();
+  const std::scoped_lock lock(log.mutex);
+  log.last_warning = message;
+  if (log.level >= Level::Warn)
+    log.write(compose("\n", timestamp(), log.prefix(), place, " NCCL WARN ", message, "\n"));
+}
+
+void fail(ncclResult_t result, std::string_view place, const std::string& message) {
+  warn(place, message);
+  throw Error(ErrorKind::Nccl, message, result);
+}
+
+const char* lastWarning() {
+  thread_local std::string copy;
+  Log& log = theLog();
+  const std::scoped_lock lock(log.mutex);
+  copy = log.last_warning;
+  return copy.c_str();
+}
+
+void logVersion(const std::string& version) {
+  Log& log = theLog();
+  const std::scoped_lock lock(log.mutex);
+  if (log.level == Level::None) return;
+  log.write(compose(log.level == Level::Info ? log.prefix() + "NCCL INFO " : "", "NCCL version ", version, "\n"));
+}
+
+void labelLog(const std::string& host, int gpu) {
+  Log& log = theLog();
+  const std::scoped_lock lock(log.mutex);
+  log.host = host.substr(0, host.find('.'));
+  log.gpu = gpu;
+}
+
+}  // namespace ncclprobe::simulator

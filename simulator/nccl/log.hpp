@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "simulator/nccl/nccl.h"
+#include "simulator/world/compose.hpp"
+
+// NCCL's debug log, set up once per process from NCCL_DEBUG, NCCL_DEBUG_SUBSYS and NCCL_DEBUG_FILE.
+namespace ncclprobe::simulator {
+
+/// `subsystems` are NCCL's names, joined by commas; the line is written if any of them is on.
+bool logs(std::string_view subsystems);
+void writeInfo(const std::string& message);
+
+template <typename... Parts>
+void info(std::string_view subsystems, const Parts&... parts) {
+  if (logs(subsystems)) writeInfo(compose(parts...));
+}
+
+/// `place` is where real NCCL says the same, as "file:line".
+void warn(std::string_view place, const std::string& message);
+/// Warns, and throws an Error of kind Nccl.
+[[noreturn]] void fail(ncclResult_t result, std::string_view place, const std::string& message);
+/// Valid until this thread calls again.
+const char* lastWarning();
+
+void logVersion(const std::string& version);
+/// Sets the host and the GPU that start each line.
+void labelLog(const std::string& host, int gpu);
+
+}  // namespace ncclprobe::simulator

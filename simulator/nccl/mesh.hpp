@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "simulator/nccl/socket.hpp"
+#include "simulator/nccl/topology.hpp"
+
+namespace ncclprobe::simulator {
+
+/// One rank's connections in a communicator: a TCP socket for each edge, whatever its transport is called.
+class Mesh {
+ public:
+  Mesh(uint64_t hash, int rank, Topology topology, Listener listener);
+
+  /// Makes those of this rank's edges that are new, and returns them. Blocks until each other end wants its edge too.
+  std::vector<Edge> connect(const std::vector<Edge>& edges);
+  [[nodiscard]] const Socket& socket(const Edge& edge) const;
+
+  /// Every rank's value, by way of the bootstrap ring. Also a barrier.
+  template <typename Plain>
+  std::vector<Plain> gather(const Plain& mine) {
+    std::vector<Plain> all(topology_.size());
+    all.at(rank_) = mine;
+    gatherBytes(std::as_writable_bytes(std::span(all)));
+    return all;
+  }
+
+  [[nodiscard]] uint64_t hash() const { return hash_; }
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] const Topology& topology() const { return topology_; }
+  [[nodiscard]] const Peer& self() const { return topology_.peer(rank_); }
+  [[nodiscard]] const Waiter& waiter() const { return waiter_; }
+
+ private:
+  void keep(const Edge& edge, Socket connection);
+  void acceptOne();
+  void gatherBytes(std::span<std::byte> all);
+
+  uint64_t hash_;
+  int rank_;
+  Topology topology_;
+  Listener listener_;
+  Waiter waiter_;
+  std::set<Edge> connected_;
+  mutable std::mutex mutex_;  ///< The stream's thread looks sockets up while the caller's thread adds more.
+  std::map<Edge, Socket> sockets_;
+};
+
+}  // namespace ncclprobe::simulator

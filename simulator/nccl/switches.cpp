@@ -1,0 +1,81 @@
+#include "simulator/nccl/switches.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "model/text.hpp"
+#include "simulator/nccl/log.hpp"
+
+namespace ncclprobe::simulator {
+namespace {
+
+Distance levelSetting(const Environment& environment, const std::string& key) {
+  using enum Distance;
+  // The words that older releases numbered come first, in that order.
+  constexpr std::array<std::pair<std::string_view, Distance>, 8> kLevels{
+      {{"LOC", Loc}, {"PIX", Pix}, {"PXB", Pxb}, {"PHB", Phb}, {"SYS", Sys}, {"NVL", Nvl}, {"NVB", Nvl}, {"PXN", Pxb}}};
+  const std::string text = lookup(environment, key).value_or("");
+  const auto number = parseNumber<unsigned>(text);
+  for (unsigned i = 0; i < kLevels.size(); ++i) {
+    const auto& [word, level] = kLevels.at(i);
+    if (number ? std::min(*number, 4U) != i : word != text) continue;
+    info("INIT,ENV", key, " set by environment to ", word);
+    return level;
+  }
+  return Sys;
+}
+
+Distance readP2pLevel(const Environment& environment) {
+  if (integerSetting(environment, "NCCL_P2P_DISABLE", 0) == 1) return Distance::Loc;
+  return levelSetting(environment, "NCCL_P2P_LEVEL");
+}
+
+Transport readNetwork(const Environment& environment, const Spec& spec) {
+  const auto plugin = textSetting(environment, "NCCL_NET_PLUGIN");
+  if (plugin != "none") {
+    info("INIT,NET", "NET/Plugin: Could not find: libnccl-net", plugin ? "-" + *plugin : "", ".so");
+  }
+  const bool enabled = integerSetting(environment, "NCCL_IB_DISABLE", 0) == 0;
+  if (enabled && !spec.hosts) info("INIT,NET", "NET/IB : No device found.");
+  const bool infiniBand = enabled && spec.hosts;
+  const auto wanted = textSetting(environment, "NCCL_NET");
+  if (!wanted) return infiniBand ? Transport::Ib : Transport::Socket;
+  if (lowerCase(*wanted) == "socket") return Transport::Socket;
+  if (lowerCase(*wanted) == "ib" && infiniBand) return Transport::Ib;
+  fail(ncclInvalidUsage, "plugin/net.cc:334", "Failed to initialize any NET plugin");
+}
+
+}  // namespace
+
+Switches readSwitches(const Environment& environment, const Spec& spec) {
+  Switches switches;
+  switches.network = readNetwork(environment, spec);
+  switches.p2p_level = readP2pLevel(environment);
+  if (!spec.peer_access) switches.p2p_level = Distance::Loc;
+  switches.shm = integerSetting(environment, "NCCL_SHM_DISABLE", 0) != 1;
+  switches.gdr = levelSetting(environment, "NCCL_NET_GDR_LEVEL") >= Distance::Pix;
+  const bool hasNvls = std::ranges::any_of(spec.faults, [](const Fault& f) { return f.transport == Transport::Nvls; });
+  const bool sharesNode = switches.shm || switches.p2p_level != Distance::Loc;
+  switches.nvls = integerSetting(environment, "NCCL_NVLS_ENABLE", 2) != 0 && hasNvls && sharesNode;
+  switches.cumem = integerSetting(environment, "NCCL_CUMEM_ENABLE", 1) != 0;
+  switches.lazy = integerSetting(environment, "NCCL_RUNTIME_CONNECT", 1) != 0 && switches.cumem;
+  integerSetting(environment, "NCCL_CUMEM_HOST_ENABLE", 1);  // logged; SHM looks the same in both its forms
+  switches.buffer_bytes = integerSetting(environment, "NCCL_BUFFSIZE", switches.buffer_bytes);
+  return switches;
+}
+
+int64_t integerSetting(const Environment& environment, const std::string& key, int64_t otherwise) {
+  const std::string text = lookup(environment, key).value_or("");
+  if (text.empty()) return otherwise;
+  const int64_t value = std::strtoll(text.c_str(), nullptr, 0);
+  info("ENV", key, " set by environment to ", value, ".");
+  return value;
+}
+
+std::optional<std::string> textSetting(const Environment& environment, const std::string& key) {
+  auto text = lookup(environment, key);
+  if (text) info("ENV", key, " set by environment to ", *text);
+  return text;
+}
+
+}  // namespace ncclprobe::simulator

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <compare>
+#include <string>
+#include <vector>
+
+#include "simulator/nccl/address.hpp"
+#include "simulator/nccl/switches.hpp"
+#include "simulator/nccl/tuning.hpp"
+#include "simulator/world/launch.hpp"
+
+namespace ncclprobe::simulator {
+
+/// What ranks tell each other at bootstrap, as plain bytes.
+struct Peer {
+  Seat seat;
+  uint64_t host_hash = 0;
+  int version = 0;
+  Switches switches;
+  Address address;
+};
+
+/// A directed connection between two ranks of a communicator.
+struct Edge {
+  Graph graph = Graph::Ring;
+  int from = 0;
+  int to = 0;
+  auto operator<=>(const Edge&) const = default;
+};
+
+inline bool isNetwork(Transport transport) { return transport == Transport::Ib || transport == Transport::Socket; }
+
+/// A communicator's ring, tree and transports. Every rank derives the same one.
+class Topology {
+ public:
+  explicit Topology(std::vector<Peer> peers);
+
+  [[nodiscard]] int size() const { return static_cast<int>(peers_.size()); }
+  [[nodiscard]] const std::vector<Peer>& peers() const { return peers_; }
+  [[nodiscard]] const Peer& peer(int rank) const { return peers_.at(rank); }
+  [[nodiscard]] int hosts() const { return static_cast<int>(hosts_.size()); }
+  /// The ranks of `rank`'s host, itself included.
+  [[nodiscard]] const std::vector<int>& neighbours(int rank) const { return hosts_.at(hostOf_.at(rank)); }
+  [[nodiscard]] bool nvls() const { return nvls_; }
+  [[nodiscard]] bool nvlsAt(int rank) const;
+
+  /// The rank that is `steps` further round the ring, which visits one host after another. Steps may be negative.
+  [[nodiscard]] int along(int rank, int steps) const;
+  /// The tree is a chain within each host, and binary between hosts. The root's parent is -1.
+  [[nodiscard]] int parent(int rank) const { return parents_.at(rank); }
+  [[nodiscard]] std::vector<int> children(int rank) const;
+  /// All of a collective graph's connections.
+  [[nodiscard]] std::vector<Edge> edges(Graph graph) const;
+
+  /// The transport that the settings of `viewer`, one of the ends, choose.
+  [[nodiscard]] Transport transport(const Edge& edge, int viewer) const;
+
+ private:
+  std::vector<Peer> peers_;
+  std::vector<std::vector<int>> hosts_;
+  std::vector<int> hostOf_;
+  std::vector<int> ring_;
+  std::vector<int> positions_;
+  std::vector<int> parents_;
+  bool nvls_ = false;
+};
+
+}  // namespace ncclprobe::simulator

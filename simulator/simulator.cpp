@@ -1,0 +1,40 @@
+#include "simulator/simulator.hpp"
+
+#include "simulator/device/host_device.hpp"
+#include "simulator/world/launch.hpp"
+
+namespace ncclprobe::simulator {
+
+void checkSpec(const std::string& spec, std::optional<int> ranks) { parseSpec(spec, ranks); }
+
+std::optional<std::string> hostName(const std::string& spec, int rank, int ranks) {
+  const Launch launch = makeLaunch(parseSpec(spec), {rank, ranks, rank, ranks});
+  return launch.spec.hosts ? std::optional(launch.host_name) : std::nullopt;
+}
+
+Settings workerSettings(const std::string& spec, const Placement& placement) {
+  return {{kSpecVariable, spec}, {kPlacementVariable, formatPlacement(placement)}};
+}
+
+bool active() {
+  const Environment environment = currentEnvironment();
+  return environment.contains(kSpecVariable) && environment.contains(kPlacementVariable);
+}
+
+std::unique_ptr<collectives::Device> makeDevice() { return makeHostDevice(readLaunch(currentEnvironment())); }
+
+HostFacts inspectHost() {
+  constexpr uint64_t kShmBytes = uint64_t{64} << 30;
+  const Launch launch = readLaunch(currentEnvironment());
+  HostFacts host;
+  host.name = launch.host_name;
+  host.kernel_module = "570.0.0";
+  host.shm_bytes = host.shm_free_bytes = kShmBytes;
+  for (int gpu = 0; gpu < launch.host_gpus; ++gpu) {
+    host.nvidia_pci.push_back(pciAddress(gpu));
+    host.gpus.push_back({.index = gpu, .name = kGpuName, .uuid = gpuUuid(host.name, gpu), .pci = pciAddress(gpu)});
+  }
+  return host;
+}
+
+}  // namespace ncclprobe::simulator

@@ -1,0 +1,62 @@
+#include "simulator/world/launch.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "model/text.hpp"
+#include "simulator/world/compose.hpp"
+#include "simulator/world/hash.hpp"
+
+namespace ncclprobe::simulator {
+namespace {
+
+std::string realHostName() {
+  std::array<char, 256> text{};
+  if (::gethostname(text.data(), text.size() - 1) != 0) throw systemError("gethostname");
+  return text.data();
+}
+
+Placement parsePlacement(const std::string& text) {
+  std::vector<int> numbers;
+  for (const std::string& part : split(text, ',')) numbers.push_back(parseNumber<int>(part).value_or(-1));
+  if (numbers.size() != 4 || std::ranges::min(numbers) < 0 || numbers[0] >= numbers[1] || numbers[2] >= numbers[3]) {
+    throw Error(ErrorKind::Usage, compose(kPlacementVariable, " is not RANK,RANKS,LOCAL_RANK,LOCAL_RANKS"));
+  }
+  return {numbers[0], numbers[1], numbers[2], numbers[3]};
+}
+
+}  // namespace
+
+Launch makeLaunch(Spec spec, const Placement& placement) {
+  const int gpus = std::max(1, spec.hosts ? placement.ranks / *spec.hosts : placement.local_ranks);
+  const Seat seat{placement.rank, placement.rank / gpus, spec.hosts ? placement.rank % gpus : placement.local_rank};
+  std::string host = spec.hosts ? compose("simhost", seat.host) : realHostName();
+  return {std::move(spec), seat, gpus, std::move(host), placement.local_ranks == placement.ranks};
+}
+
+Launch readLaunch(const Environment& environment, const Placement& otherwise) {
+  const auto placement = lookup(environment, kPlacementVariable);
+  return makeLaunch(parseSpec(lookup(environment, kSpecVariable).value_or("healthy")),
+                    placement ? parsePlacement(*placement) : otherwise);
+}
+
+std::string formatPlacement(const Placement& placement) {
+  return compose(placement.rank, ",", placement.ranks, ",", placement.local_rank, ",", placement.local_ranks);
+}
+
+uint64_t busId(int gpu) { return static_cast<uint64_t>(0x10 + gpu) << 12; }
+
+std::string pciAddress(int gpu) {
+  const uint64_t bus = busId(gpu) >> 12;
+  return compose(hex(bus >> 8, 4), ":", hex(bus & 0xff, 2), ":00.0");
+}
+
+std::string gpuUuid(const std::string& host, int gpu) {
+  const uint64_t high = mix(hashText(host), gpu);
+  std::string digits = hex(high, 16) + hex(mix(high, 0), 16);
+  for (const size_t dash : {20, 16, 12, 8}) digits.insert(dash, "-");
+  return "GPU-" + digits;
+}
+
+}  // namespace ncclprobe::simulator

@@ -1,0 +1,170 @@
+#include "simulator/world/spec.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "model/text.hpp"
+#include "simulator/world/compose.hpp"
+
+namespace ncclprobe::simulator {
+namespace {
+
+[[noreturn]] void reject(const std::string& reason) { throw Error(ErrorKind::Usage, reason); }
+
+int parseAtLeast(int least, const std::string& text) {
+  const auto number = parseNumber<int>(text);
+  if (!number || *number < least) reject(compose("'", text, "' is not a whole number of at least ", least));
+  return *number;
+}
+
+std::pair<int, int> parseLink(const std::string& text) {
+  const auto ends = split(text, '-');
+  if (ends.size() != 2) reject(compose("'", text, "' is not a link such as 0-1"));
+  const std::pair link(parseAtLeast(0, ends[0]), parseAtLeast(0, ends[1]));
+  if (link.first == link.second) reject("a link joins two different ranks");
+  return link;
+}
+
+double parseChance(const std::string& text) {
+  const auto chance = parseNumber<double>(text);
+  if (chance && *chance >= 0 && *chance <= 1) return *chance;
+  reject(compose("'", text, "' is not a probability from 0 to 1"));
+}
+
+std::pair<std::string, std::string> keyAndValue(std::string_view text) {
+  const size_t equals = text.find('=');
+  if (equals == std::string_view::npos) return {std::string(trim(text)), ""};
+  return {std::string(trim(text.substr(0, equals))), std::string(trim(text.substr(equals + 1)))};
+}
+
+void setCondition(Fault& fault, const std::string& key, const std::string& value) {
+  if (key == "transport") {
+    fault.transport = parseName<Transport>(value);
+  } else if (key == "proto") {
+    fault.protocol = parseName<Protocol>(value);
+  } else if (key == "algo") {
+    fault.algorithm = parseName<Algorithm>(value);
+  } else if (key == "stage") {
+    fault.stage = parseName<Phase>(value);
+  } else if (key == "rank") {
+    fault.rank = parseAtLeast(0, value);
+  } else if (key == "host") {
+    fault.host = parseAtLeast(0, value);
+  } else if (key == "link") {
+    fault.link = parseLink(value);
+  } else if (key == "min-bytes") {
+    fault.min_bytes = parseSize(value);
+  } else if (key == "min-ranks") {
+    fault.min_ranks = parseAtLeast(1, value);
+  } else if (key == "chance") {
+    fault.chance = parseChance(value);
+  } else if (key == "version") {
+    fault.version = parseVersion(value);
+    if (!fault.version) reject(compose("'", value, "' is not a version such as 2.27.7"));
+  } else {
+    reject(compose("'", key, "' is not one of transport, proto, algo, stage, rank, host, link, min-bytes, min-ranks, ",
+                   "chance, version"));
+  }
+}
+
+/// A fault that can never strike would pass for a healthy machine.
+void rejectImpossible(const Fault& fault) {
+  const bool tuned = fault.protocol || fault.algorithm;
+  if (fault.stage == Phase::Init && (tuned || fault.min_bytes > 0 || fault.effect == Effect::Corrupt)) {
+    reject("stage=init moves no data, so corrupt, proto, algo and min-bytes cannot apply");
+  }
+  const bool otherTransport = fault.transport.value_or(Transport::P2p) != Transport::P2p;
+  if (fault.stage == Phase::P2p && (tuned || otherTransport || fault.version || fault.min_ranks > 2)) {
+    reject("stage=p2p is a raw copy between two GPUs: it has no proto, algo, version or other transport");
+  }
+}
+
+Fault parseFault(const std::vector<std::string>& parts) {
+  Fault fault{.effect = parseName<Effect>(trim(parts.front()))};
+  std::vector<std::string> seen;
+  for (size_t i = 1; i < parts.size(); ++i) {
+    const auto [key, value] = keyAndValue(parts[i]);
+    if (std::ranges::count(seen, key) > 0) reject(compose("'", key, "' is given twice"));
+    seen.push_back(key);
+    setCondition(fault, key, value);
+  }
+  rejectImpossible(fault);
+  return fault;
+}
+
+void addItem(Spec& spec, std::string_view item) {
+  if (item.empty()) reject("it is empty");
+  const auto [key, value] = keyAndValue(item);
+  if (key == "healthy") reject("'healthy' stands alone");
+  if (key == "hosts") {
+    if (spec.hosts) reject("'hosts' is given twice");
+    spec.hosts = parseAtLeast(1, value);
+  } else if (key == "no-gpu") {
+    spec.ranks_without_gpu.push_back(parseAtLeast(0, value));
+  } else if (item == "no-peer-access") {
+    spec.peer_access = false;
+  } else {
+    spec.faults.push_back(parseFault(split(item, ',')));
+  }
+}
+
+/// `item` holds one item; `hosts` is the whole spec's.
+void checkFit(const Spec& item, std::optional<int> hosts, std::optional<int> ranks) {
+  const auto within = [](std::optional<int> index, std::optional<int> count, const char* noun) {
+    if (index && count && *index >= *count) {
+      reject(compose("there is no ", noun, " ", *index, " among ", counted(*count, noun), ", numbered from 0"));
+    }
+  };
+  if (item.hosts && ranks && *ranks % *item.hosts != 0) {
+    reject(compose(counted(*ranks, "rank"), " cannot form ", *item.hosts, " equal hosts"));
+  }
+  for (const int rank : item.ranks_without_gpu) within(rank, ranks, "rank");
+  for (const Fault& fault : item.faults) {
+    within(fault.rank, ranks, "rank");
+    if (fault.link) within(std::max(fault.link->first, fault.link->second), ranks, "rank");
+    within(fault.host, hosts, "host");
+    if (fault.host && ranks && *fault.host >= *ranks) {
+      reject(compose("there is no host ", *fault.host, " in a launch of ", counted(*ranks, "rank")));
+    }
+  }
+}
+
+template <typename Action>
+void forEachItem(std::string_view text, Action action) {
+  for (const std::string& item : split(text, ';')) {
+    try {
+      action(trim(item));
+    } catch (const Error& error) {
+      reject(printable(compose("--simulate item '", item, "': ", error.what())));
+    }
+  }
+}
+
+}  // namespace
+
+Spec parseSpec(std::string_view text, std::optional<int> ranks) {
+  if (trim(text).empty()) reject("--simulate needs a spec, such as 'healthy' or 'hang,transport=p2p'");
+  Spec spec;
+  if (trim(text) == "healthy") return spec;
+  forEachItem(text, [&](std::string_view item) { addItem(spec, item); });
+  forEachItem(text, [&](std::string_view item) {
+    Spec alone;
+    addItem(alone, item);
+    checkFit(alone, spec.hosts, ranks);
+  });
+  return spec;
+}
+
+std::optional<int> parseVersion(std::string_view text) {
+  const auto parts = split(text, '.');
+  if (parts.size() != 3) return std::nullopt;
+  int code = 0;
+  for (const std::string& part : parts) {
+    const auto number = parseNumber<int>(part);
+    if (!number || *number < 0 || *number > 99) return std::nullopt;
+    code = code * 100 + *number;
+  }
+  return code;
+}
+
+}  // namespace ncclprobe::simulator

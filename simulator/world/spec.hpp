@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "model/names.hpp"
+
+namespace ncclprobe::simulator {
+
+enum class Effect { Hang, Corrupt, Error, Crash, Slow, Freeze };
+NCCLPROBE_NAMES(Effect, "hang", "corrupt", "error", "crash", "slow", "freeze");
+
+enum class Transport { P2p, Shm, Ib, Socket, Nvls };
+NCCLPROBE_NAMES(Transport, "p2p", "shm", "ib", "socket", "nvls");
+
+enum class Protocol { Ll, Ll128, Simple };
+NCCLPROBE_NAMES(Protocol, "ll", "ll128", "simple");
+
+enum class Algorithm { Tree, Ring };
+NCCLPROBE_NAMES(Algorithm, "tree", "ring");
+
+enum class Phase { P2p, Init, Collective };
+NCCLPROBE_NAMES(Phase, "p2p", "init", "collective");
+
+/// An effect, and the conditions that must all hold. Ranks are numbered as at launch.
+struct Fault {
+  Effect effect = Effect::Hang;
+  std::optional<Transport> transport;
+  std::optional<Protocol> protocol;
+  std::optional<Algorithm> algorithm;
+  std::optional<Phase> stage;
+  std::optional<int> rank;
+  std::optional<int> host;
+  std::optional<std::pair<int, int>> link;
+  std::optional<int> version;
+  uint64_t min_bytes = 0;
+  int min_ranks = 0;
+  double chance = 1;
+};
+
+struct Spec {
+  std::optional<int> hosts;
+  std::vector<int> ranks_without_gpu;
+  bool peer_access = true;
+  std::vector<Fault> faults;
+};
+
+/// Throws ErrorKind::Usage, naming the item at fault. With `ranks`, the spec must also fit a launch of that size.
+Spec parseSpec(std::string_view text, std::optional<int> ranks = std::nullopt);
+
+/// "2.27.7" as 22707.
+std::optional<int> parseVersion(std::string_view text);
+
+}  // namespace ncclprobe::simulator

@@ -145,6 +145,7 @@ Reduction Communicator::reduction(ncclRedOp_t op, DataType type) const {
 }
 
 void Communicator::prepare(std::vector<Call>& calls) {
+  requireWorking();
   const Topology& topology = mesh_.topology();
   std::vector<Edge> edges;
   for (Call& call : calls) {
@@ -172,6 +173,10 @@ void Communicator::launch(std::vector<Call> calls, const StreamHook* stream) {
     return;
   }
   job();
+  requireWorking();
+}
+
+void Communicator::requireWorking() const {
   if (asyncError_ != ncclSuccess) throw Error(ErrorKind::Nccl, "the communicator has failed", asyncError_);
 }
 

@@ -48,6 +48,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void connect(const std::vector<Edge>& edges);
   double runOnStream(const std::vector<Call>& calls) noexcept;
   double run(const std::vector<Call>& calls);
+  void requireWorking() const;
   void countPending(int change);
 
   Spec spec_;

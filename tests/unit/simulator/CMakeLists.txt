@@ -1,0 +1,2 @@
+ncclprobe_unit_tests(simulator simulated_nccl_core simulated_nccl ncclprobe_simulator)
+target_compile_definitions(simulator_tests PRIVATE SIMULATED_NCCL="$<TARGET_FILE:simulated_nccl>")

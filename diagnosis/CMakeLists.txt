@@ -1,0 +1,1 @@
+ncclprobe_library(diagnosis ncclprobe_model)

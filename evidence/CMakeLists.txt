@@ -1,0 +1,1 @@
+ncclprobe_library(evidence ncclprobe_model)

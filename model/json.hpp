@@ -38,6 +38,13 @@ T decode(std::string_view bytes) {
 #define NCCLPROBE_FIELD_FROM(field) \
   if (auto found = json.find(#field); found != json.end()) value.field = found->get<decltype(value.field)>();
 
+// For a type whose JSON object is put together from several structs.
+#define NCCLPROBE_EACH_FIELD(each, object, ...)                  \
+  {                                                              \
+    auto& value = object;                                        \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(each, __VA_ARGS__)) \
+  }
+
 #define NCCLPROBE_JSON_FIELDS(Type, ...)                                         \
   void to_json(Json& json, const Type& value) {                                  \
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NCCLPROBE_FIELD_TO, __VA_ARGS__))   \

@@ -14,6 +14,6 @@ std::string describe(const Step& step) {
 
 NCCLPROBE_JSON_ENUM(Activity)
 NCCLPROBE_JSON_ENUM(Phase)
-NCCLPROBE_JSON_FIELDS(Step, activity, phase, operation, collective, type, op, bytes, repeats)
+NCCLPROBE_JSON_FIELDS(Step, activity, phase, operation, collective, type, op, bytes, repeats, expected_seconds)
 
 }  // namespace ncclprobe

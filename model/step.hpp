@@ -27,8 +27,9 @@ struct Step {
   Collective collective = Collective::AllReduce;
   DataType type = DataType::Float;
   ReduceOp op = ReduceOp::Sum;
-  uint64_t bytes = 0;    ///< The size that is being tested.
-  uint64_t repeats = 1;  ///< How many operations of that size this wait covers.
+  uint64_t bytes = 0;           ///< The size that is being tested.
+  uint64_t repeats = 1;         ///< How many operations of that size this wait covers.
+  double expected_seconds = 0;  ///< For this wait, at the rate that the worker has measured so far.
 
   bool operator==(const Step&) const = default;
 };

@@ -1,0 +1,1 @@
+ncclprobe_library(report ncclprobe_model)

@@ -1,0 +1,2 @@
+ncclprobe_library(repro ncclprobe_model ncclprobe_watchdog ncclprobe_evidence ncclprobe_diagnosis)
+target_link_libraries(ncclprobe_repro PRIVATE MPI::MPI_CXX)

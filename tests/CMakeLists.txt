@@ -17,6 +17,8 @@ foreach(suite ${suites})
   add_subdirectory(${folder})
 endforeach()
 
+add_subdirectory(gpu)
+
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 file(GLOB modules CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(module ${modules})

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+// Each command takes the arguments after its name, returns the exit code, and throws Error for bad usage.
+namespace ncclprobe::app {
+
+using Arguments = std::vector<std::string>;
+
+int probeCommand(const Arguments& arguments);
+
+/// The roles in which the program starts itself.
+inline constexpr const char* kWorkerRole = "internal-worker";
+inline constexpr const char* kUnwinderRole = "internal-unwinder";
+int workerCommand(const Arguments& arguments);
+int unwinderCommand(const Arguments& arguments);
+
+}  // namespace ncclprobe::app

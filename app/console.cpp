@@ -1,0 +1,26 @@
+#include "app/console.hpp"
+
+#include <fmt/chrono.h>
+
+#include "diagnosis/diagnosis.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::app {
+
+void say(std::string_view text, std::FILE* stream) {
+  std::fwrite(text.data(), 1, text.size(), stream);
+  std::fflush(stream);
+}
+
+void complain(std::string_view message) { say("ncclprobe: " + printable(message) + "\n", stderr); }
+
+Report makeReport(const Evidence& evidence, bool simulated) {
+  return {.version = NCCLPROBE_VERSION,
+          .created = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr))),
+          .simulated = simulated,
+          .complete = !evidence.early_end,
+          .verdict = diagnosis::diagnose(evidence),
+          .evidence = evidence};
+}
+
+}  // namespace ncclprobe::app

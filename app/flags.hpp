@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "app/commands.hpp"
+#include "model/error.hpp"
+
+namespace ncclprobe::app {
+
+struct Flag {
+  std::string names;  ///< "minbytes,b"
+  std::string value;  ///< What the help calls its value; empty for a switch.
+  std::string help;
+  /// Gets each value in turn. An Error that it throws is reported under the flag's name.
+  std::function<void(const std::string&)> apply;
+  bool repeatable = false;
+};
+
+/// Applies the flags, in the list's order, and returns the other arguments. Throws ErrorKind::Usage.
+Arguments parseFlags(const std::vector<Flag>& flags, const Arguments& arguments);
+std::string flagsHelp(const std::vector<Flag>& flags);
+
+std::function<void(const std::string&)> turnOn(bool& target);
+int wholeNumber(const std::string& text, int least, int most = 1'000'000);
+double positiveNumber(const std::string& text);
+std::string nonEmpty(const std::string& text);
+
+}  // namespace ncclprobe::app

@@ -1,0 +1,166 @@
+#include "app/probe_options.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "model/text.hpp"
+#include "simulator/simulator.hpp"
+
+namespace ncclprobe::app {
+namespace {
+
+using Text = const std::string&;
+
+constexpr uint64_t kSimulatedMaxBytes = 1 << 20;
+constexpr uint64_t kLeastPeerBytes = 256 << 10;
+constexpr uint64_t kMostSizes = 4096;
+
+/// "all", or names joined by commas.
+template <typename Enum>
+std::vector<Enum> nameList(Text text) {
+  if (text == "all") return allValues<Enum>();
+  std::vector<Enum> values;
+  for (const std::string& word : split(nonEmpty(text), ',')) {
+    const auto value = parseName<Enum>(word);
+    if (std::ranges::count(values, value) == 0) values.push_back(value);
+  }
+  return values;
+}
+
+uint64_t positiveSize(Text text) {
+  const uint64_t bytes = parseSize(text);
+  if (bytes == 0) throw Error(ErrorKind::Usage, fmt::format("'{}' is less than one byte", text));
+  return bytes;
+}
+
+/// --simulate comes first, and -i before -f: each sets a default that the later flag overrides.
+std::vector<Flag> workloadFlags(ProbeOptions& options) {
+  Workload& workload = options.plan.workload;
+  const auto simulate = [&](Text spec) {
+    simulator::checkSpec(spec, std::nullopt);
+    options.simulate = spec;
+    workload.max_bytes = kSimulatedMaxBytes;
+  };
+  const auto first = [&](Text size) {
+    workload.min_bytes = positiveSize(size);
+    workload.max_bytes = std::max(workload.max_bytes, workload.min_bytes);
+  };
+  const auto step = [&](Text size) {
+    workload.step_bytes = positiveSize(size);
+    workload.step_factor = 1;
+  };
+  return {
+      {"simulate", "SPEC", "use no GPU, and simulate a fault: healthy, 'hang,transport=p2p', 'hosts=2;corrupt,host=1'",
+       simulate},
+      {"minbytes,b", "SIZE", "the first size (8)", first},
+      {"maxbytes,e", "SIZE", "the last size (128M; simulated, 1M)",
+       [&](Text size) { workload.max_bytes = positiveSize(size); }},
+      {"stepbytes,i", "SIZE", "add this to each size, unless -f is given", step},
+      {"stepfactor,f", "N", "multiply each size by this (2)",
+       [&](Text n) { workload.step_factor = wholeNumber(n, 1); }},
+      {"iters,n", "N", "timed operations a size; above 1, the table is printed (1)",
+       [&](Text n) { workload.iterations = wholeNumber(n, 1); }},
+      {"warmup_iters,w", "N", "untimed operations a size (0)",
+       [&](Text n) { workload.warmup_iterations = wholeNumber(n, 0); }},
+      {"datatype,d", "TYPE",
+       "int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all (float)",
+       [&](Text list) { workload.types = nameList<DataType>(list); }},
+      {"op,o", "OP", "sum, prod, max, min, avg, mulsum or all (sum)",
+       [&](Text list) { workload.ops = nameList<ReduceOp>(list); }},
+      {"collectives", "LIST",
+       "allreduce, allgather, reducescatter, broadcast, reduce, alltoall, sendrecv or all (allreduce)",
+       [&](Text list) { workload.collectives = nameList<Collective>(list); }},
+  };
+}
+
+std::vector<Flag> runFlags(ProbeOptions& options) {
+  Plan& plan = options.plan;
+  return {
+      {"ngpus,g", "N", "with no launcher, start N ranks here (one a GPU); under a launcher, only 1",
+       [&](Text n) { options.local_ranks = wholeNumber(n, 1, 512); }},
+      {"stages", "LIST", "preflight, p2p, init, collective (all)",
+       [&](Text list) { plan.stages = nameList<Stage>(list); }},
+      {"ranks", "LIST", "test only these ranks of the launch: 0-3,7",
+       [&](Text list) { plan.ranks = parseRanges(list); }},
+      {"stall-timeout", "S", "a hang, once every rank has enqueued an operation (5; more for large sizes)",
+       [&](Text seconds) { plan.stall_timeout = positiveNumber(seconds); }},
+      {"init-timeout", "S", "a hang, during start-up, init and NCCL's lazy connections (60; more for many ranks)",
+       [&](Text seconds) { plan.init_timeout = positiveNumber(seconds); }},
+      {"budget", "S", "end by then, with the best verdict so far (300)",
+       [&](Text seconds) { plan.budget = positiveNumber(seconds); }},
+      {"no-bisect", "", "stop at the first failure", [&](Text) { plan.bisect = false; }},
+      {"repeat", "N", "run the stages N times, to catch a rare failure (1)",
+       [&](Text n) { plan.repeat = wholeNumber(n, 1); }},
+      {"nccl-lib", "PATH", "the NCCL to test", [&](Text path) { plan.nccl_libs.push_back(nonEmpty(path)); }, true},
+      {"expect-gpus", "N", "fewer working GPUs on a host is a failure",
+       [&](Text n) { plan.expect_gpus = wholeNumber(n, 1); }},
+      {"share-gpu", "", "allow several ranks on one GPU", turnOn(plan.share_gpu)},
+      {"allow-busy", "", "run beside another job", turnOn(plan.allow_busy)},
+  };
+}
+
+std::vector<Flag> allFlags(ProbeOptions& options) {
+  std::vector<Flag> flags = workloadFlags(options);
+  for (const auto& more : {runFlags(options), outputFlags(options.output)})
+    flags.insert(flags.end(), more.begin(), more.end());
+  flags.push_back({"version", "", "print the version", turnOn(options.version)});
+  flags.push_back({"help,h", "", "print this", turnOn(options.help)});
+  return flags;
+}
+
+void checkSweep(const Workload& workload) {
+  if (workload.min_bytes > workload.max_bytes) {
+    throw Error(ErrorKind::Usage, fmt::format("-b, --minbytes: {} is more than -e, --maxbytes, {}",
+                                              formatSize(workload.min_bytes), formatSize(workload.max_bytes)));
+  }
+  if (workload.step_factor == 1 && (workload.max_bytes - workload.min_bytes) / workload.step_bytes >= kMostSizes) {
+    throw Error(ErrorKind::Usage, fmt::format("-i, --stepbytes: that makes more than {} sizes", kMostSizes));
+  }
+}
+
+}  // namespace
+
+std::vector<Flag> outputFlags(OutputOptions& options) {
+  return {
+      {"out", "DIR", "the report's folder", [&](Text path) { options.folder = nonEmpty(path); }},
+      {"overwrite", "", "replace an older report there", turnOn(options.overwrite)},
+      {"json", "", "print report.json, and nothing else, on stdout", turnOn(options.json)},
+  };
+}
+
+ProbeOptions parseProbeOptions(const Arguments& arguments) {
+  ProbeOptions options;
+  const Arguments rest = parseFlags(allFlags(options), arguments);
+  if (!rest.empty())
+    throw Error(ErrorKind::Usage, fmt::format("'{}' is neither a command nor a flag; see --help", rest.front()));
+  Plan& plan = options.plan;
+  checkSweep(plan.workload);
+  // The p2p stage holds four buffers of its large size, and should need no more memory than the sweep.
+  plan.peer_bytes = std::clamp(std::bit_floor(plan.workload.max_bytes / 2), kLeastPeerBytes, plan.peer_bytes);
+  return options;
+}
+
+std::string probeHelp() {
+  ProbeOptions unused;
+  return R"(Usage: [mpirun -np N | srun --mpi=pmix] ncclprobe [OPTION]...
+
+Tests GPUs and NCCL in stages, catches a hang, finds its cause by experiment and proves a workaround.
+
+Examples:
+  ncclprobe                                        all GPUs of this machine
+  mpirun -np 16 -H node1:8,node2:8 ncclprobe       two hosts
+  mpirun -np 8 ncclprobe -b 8 -e 1G -f 2 -n 20     timings, as all_reduce_perf gives them
+  ncclprobe --collectives all -d half --out probe  more collectives, and keep the report
+  ncclprobe -g 4 --simulate 'hang,transport=p2p'   try it without a GPU
+
+Options (defaults in brackets):
+)" + flagsHelp(allFlags(unused)) +
+         R"(
+Without --out, the report goes to a new dated folder, which is kept only if something was found.
+Exit code: 0 healthy, 1 degraded, 2 failed, 3 untested (bad usage, no GPU, busy GPUs, ended early).
+)";
+}
+
+}  // namespace ncclprobe::app

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "app/flags.hpp"
+#include "model/plan.hpp"
+
+namespace ncclprobe::app {
+
+struct OutputOptions {
+  std::optional<std::string> folder;
+  bool overwrite = false;
+  bool json = false;
+};
+
+std::vector<Flag> outputFlags(OutputOptions& options);
+
+struct ProbeOptions {
+  Plan plan;
+  OutputOptions output;
+  std::optional<int> local_ranks;
+  std::optional<std::string> simulate;
+  bool help = false;
+  bool version = false;
+};
+
+/// Throws ErrorKind::Usage.
+ProbeOptions parseProbeOptions(const Arguments& arguments);
+std::string probeHelp();
+
+}  // namespace ncclprobe::app

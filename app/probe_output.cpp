@@ -1,0 +1,106 @@
+#include "app/probe_output.hpp"
+
+#include <fmt/core.h>
+
+#include "app/console.hpp"
+#include "model/text.hpp"
+#include "report/progress.hpp"
+#include "report/verdict.hpp"
+#include "repro/fleet/agent.hpp"
+
+namespace ncclprobe::app {
+
+std::string ProbeOutput::begin(const Evidence& evidence) {
+  if (options_.folder) {
+    folder_ = report::ReportFolder::named(*options_.folder, options_.overwrite);
+  } else {
+    try {
+      folder_ = report::ReportFolder::dated();
+    } catch (const Error& error) {
+      complain(error.what());
+    }
+  }
+  if (simulated_) show("SIMULATED: no GPU is used, and nothing below describes this machine\n");
+  checkpoint(evidence);
+  return folder_ ? folder_->path().string() : "";
+}
+
+Status ProbeOutput::stageEnded(Stage stage, Seconds took, const Evidence& evidence) {
+  const Report soFar = checkpoint(evidence);
+  // With --repeat, a stage that ends as it did before says nothing new.
+  const Outcome outcome = evidence.outcomeOf(stage).value_or(Outcome::NotApplicable);
+  const auto [shown, first] = shownStages_.try_emplace(stage, outcome);
+  if (first || stage == Stage::Collective || std::exchange(shown->second, outcome) != outcome) {
+    show(report::stageLines(stage, took, soFar));
+  }
+  return soFar.verdict.status;
+}
+
+Status ProbeOutput::roundEnded(std::span<const Trial> trials, const Evidence& evidence) {
+  show(report::roundLines(trials, evidence, !std::exchange(bisecting_, true)));
+  return checkpoint(evidence).verdict.status;
+}
+
+void ProbeOutput::searchImproved(const Evidence& evidence) {
+  const auto& workaround = evidence.search.value().workaround;
+  if (!workaround || workaround->change == shownWorkaround_) return;
+  shownWorkaround_ = workaround->change;
+  show(report::workaroundLine(*workaround));
+  checkpoint(evidence);
+}
+
+void ProbeOutput::waiting(const std::string& what, Seconds waited, Seconds limit) {
+  show(report::waitingLine(what, waited, limit));
+}
+
+void ProbeOutput::refused(const Error& error) { complain(error.what()); }
+
+Status ProbeOutput::finish(const Evidence& evidence) {
+  Report report = makeReport(evidence, simulated_);
+  const Status status = report.verdict.status;
+  const bool foundSomething = status == Status::Failed || status == Status::Degraded || !report.complete;
+  std::string location;
+  if (folder_ && !options_.folder && !foundSomething) {
+    folder_->discard();
+  } else if (folder_ && save(report)) {
+    location = (folder_->path() / "report.json").string();
+    if (evidence.plan && evidence.plan->launcher != Launcher::None) location += " on " + repro::hostName();
+  }
+  show("\n" + report::verdictText(report, location));
+  if (options_.json) say(report::jsonText(report));
+  return status;
+}
+
+void ProbeOutput::leftAlone(const Evidence& evidence, const std::string& folder) {
+  const Report report = makeReport(evidence, simulated_);
+  try {
+    const auto file =
+        report::saveHostFile(!folder.empty() ? folder : options_.folder.value_or(report::datedFolderName()), report);
+    if (file)
+      complain(fmt::format("{}; what {} knows is in {}", report::headline(report), repro::hostName(), file->string()));
+  } catch (const Error& error) {
+    complain(fmt::format("{}; {}", report::headline(report), error.what()));
+  }
+}
+
+Report ProbeOutput::checkpoint(const Evidence& evidence) {
+  Evidence partial = evidence;
+  partial.early_end = {Interruption::Running, "it was still running when this was written"};
+  Report report = makeReport(partial, simulated_);
+  save(report);
+  return report;
+}
+
+bool ProbeOutput::save(Report& report) {
+  try {
+    if (folder_) folder_->save(report);
+    return true;
+  } catch (const Error& error) {
+    if (!std::exchange(complained_, true)) complain(fmt::format("the report is not saved in full: {}", error.what()));
+    return false;
+  }
+}
+
+void ProbeOutput::show(const std::string& text) const { say(text, options_.json ? stderr : stdout); }
+
+}  // namespace ncclprobe::app

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "app/probe_options.hpp"
+#include "report/report_folder.hpp"
+#include "repro/observer.hpp"
+
+namespace ncclprobe::app {
+
+/// Shows a probe's progress, keeps a partial report on disk, and writes the final one.
+class ProbeOutput final : public repro::Observer {
+ public:
+  ProbeOutput(OutputOptions options, bool simulated) : options_(std::move(options)), simulated_(simulated) {}
+
+  std::string begin(const Evidence& evidence) override;
+  Status stageEnded(Stage stage, Seconds took, const Evidence& evidence) override;
+  Status roundEnded(std::span<const Trial> trials, const Evidence& evidence) override;
+  void searchImproved(const Evidence& evidence) override;
+  void waiting(const std::string& what, Seconds waited, Seconds limit) override;
+  void refused(const Error& error) override;
+  Status finish(const Evidence& evidence) override;
+  void leftAlone(const Evidence& evidence, const std::string& folder) override;
+
+ private:
+  Report checkpoint(const Evidence& evidence);
+  bool save(Report& report);
+  void show(const std::string& text) const;
+
+  OutputOptions options_;
+  bool simulated_;
+  std::optional<report::ReportFolder> folder_;
+  std::optional<Change> shownWorkaround_;
+  std::map<Stage, Outcome> shownStages_;
+  bool bisecting_ = false;
+  bool complained_ = false;
+};
+
+}  // namespace ncclprobe::app

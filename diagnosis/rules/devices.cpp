@@ -1,0 +1,202 @@
+// Whether each rank has a GPU, a driver and an NCCL that it can use.
+#include <fmt/core.h>
+
+#include <set>
+
+#include "diagnosis/catalogue.hpp"
+#include "diagnosis/trial_facts.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::diagnosis {
+namespace {
+
+constexpr int kCudaInsufficientDriver = 35;
+constexpr int kCudaNoDevice = 100;
+
+enum class Lack { Nothing, Hardware, VisibleGpu, Driver, NewerDriver };
+
+Lack lackOf(const Evidence& evidence, const RankFacts& rank) {
+  const Identity& identity = rank.identity;
+  if (!identity.gpu_error) return Lack::Nothing;
+  const HostFacts* host = findHost(evidence, rank.host);
+  const bool hardware =
+      host != nullptr && (!host->nvidia_pci.empty() || !host->gpus.empty() || !host->kernel_module.empty());
+  if (identity.gpu_error->code == kCudaInsufficientDriver && identity.cuda_driver > 0) return Lack::NewerDriver;
+  if (!hardware) return Lack::Hardware;
+  const bool hidden = !host->gpus.empty() || rank.settings.contains("CUDA_VISIBLE_DEVICES");
+  return identity.gpu_error->code == kCudaNoDevice && hidden ? Lack::VisibleGpu : Lack::Driver;
+}
+
+template <typename Predicate>
+std::vector<int> ranksWhere(const Evidence& evidence, Predicate wanted) {
+  std::vector<int> ranks;
+  for (const RankFacts& rank : evidence.ranks) {
+    if (wanted(rank)) ranks.push_back(rank.rank);
+  }
+  return ranks;
+}
+
+std::vector<int> ranksLacking(const Evidence& evidence, std::initializer_list<Lack> lacks) {
+  return ranksWhere(evidence,
+                    [&](const RankFacts& rank) { return std::ranges::count(lacks, lackOf(evidence, rank)) > 0; });
+}
+
+std::vector<std::string> cudaErrorOf(const Evidence& evidence, int rank) {
+  const RankFacts& facts = *findRank(evidence.ranks, rank);
+  std::vector<std::string> lines{
+      fmt::format("rank {}: {}", rank, facts.identity.gpu_error.value_or(WorkError{}).message)};
+  if (const auto visible = lookup(facts.settings, "CUDA_VISIBLE_DEVICES")) {
+    lines.push_back(fmt::format("rank {} has CUDA_VISIBLE_DEVICES={}", rank, shellQuote(*visible)));
+  }
+  return lines;
+}
+
+Findings noGpu(const Case& seen) {
+  const Evidence& evidence = seen.evidence;
+  const std::vector<int> ranks = ranksLacking(evidence, {Lack::Hardware, Lack::VisibleGpu});
+  if (ranks.empty()) return {};
+  Finding finding{.confidence = Confidence::Proven, .evidence = cudaErrorOf(evidence, ranks.front())};
+  const bool hardware = !ranksLacking(evidence, {Lack::VisibleGpu}).empty();
+  if (ranks.size() < evidence.ranks.size()) {
+    finding.title = fmt::format("no GPU for {}, while other ranks have one", describeRanks(ranks));
+    finding.ranks = ranks;
+  } else {
+    finding.untested = true;
+    finding.title = hardware ? "CUDA shows no GPU to any rank" : "no NVIDIA GPU or driver was found";
+    if (!hardware) {
+      finding.evidence = {"no NVIDIA GPU on the PCI bus, and no NVIDIA kernel module"};
+      finding.fix = "run it on a machine with NVIDIA GPUs; to try it without, add --simulate 'hang,transport=p2p'";
+    }
+  }
+  return {finding};
+}
+
+Findings driverUnusable(const Case& seen) {
+  const std::vector<int> ranks = ranksLacking(seen.evidence, {Lack::Driver});
+  if (ranks.empty()) return {};
+  return {
+      {.confidence = Confidence::Proven,
+       .title = "there is NVIDIA hardware, but CUDA does not start on " + describeList(seen.evidence.hostsOf(ranks)),
+       .evidence = cudaErrorOf(seen.evidence, ranks.front()),
+       .ranks = ranks}};
+}
+
+Findings buildTooNew(const Case& seen) {
+  const std::vector<int> ranks = ranksLacking(seen.evidence, {Lack::NewerDriver});
+  if (ranks.empty()) return {};
+  const Identity& identity = findRank(seen.evidence.ranks, ranks.front())->identity;
+  return {{.confidence = Confidence::Proven,
+           .title = fmt::format("this ncclprobe was built with CUDA {}, and the driver on {} supports only {}",
+                                formatCudaVersion(identity.cuda_runtime), describeList(seen.evidence.hostsOf(ranks)),
+                                formatCudaVersion(identity.cuda_driver)),
+           .evidence = cudaErrorOf(seen.evidence, ranks.front()),
+           .untested = true}};
+}
+
+Findings ncclMissing(const Case& seen) {
+  const Evidence& evidence = seen.evidence;
+  const auto ranks = ranksWhere(evidence, [](const RankFacts& rank) { return rank.identity.nccl_error.has_value(); });
+  if (ranks.empty() || !evidence.plan || !evidence.plan->needsNccl()) return {};
+  const bool everywhere = ranks.size() == evidence.ranks.size();
+  return {{.confidence = Confidence::Proven,
+           .title = everywhere ? "NCCL cannot be loaded" : "NCCL cannot be loaded on " + describeRanks(ranks),
+           .evidence = {findRank(evidence.ranks, ranks.front())->identity.nccl_error.value_or(WorkError{}).message},
+           .ranks = everywhere ? std::vector<int>{} : ranks,
+           .untested = everywhere}};
+}
+
+Findings gpuBusy(const Case& seen) {
+  const Evidence& evidence = seen.evidence;
+  if (!evidence.plan) return {};
+  std::set<std::string> ours;
+  for (const RankFacts& rank : evidence.ranks) ours.insert(rank.identity.gpu_uuid);
+  Finding finding{.confidence = Confidence::Proven};
+  size_t busy = 0;
+  for (const HostFacts& host : evidence.hosts) {
+    for (const GpuFacts& gpu : host.gpus) {
+      if (gpu.processes.empty() || !ours.contains(gpu.uuid) || ++busy > 16) continue;
+      const GpuProcess& process = gpu.processes.front();
+      finding.evidence.push_back(fmt::format("GPU {} on {}: pid {} ({}), {}", gpu.index, host.name, process.pid,
+                                             process.name.empty() ? "in another container" : process.name,
+                                             formatSize(process.memory_bytes)));
+    }
+  }
+  if (busy == 0 || evidence.plan->allow_busy) return {};
+  finding.title = fmt::format("another job is computing on {}", counted(busy, "GPU"));
+  finding.untested = true;
+  return {finding};
+}
+
+Findings tooManyRanks(const Case& seen) {
+  const Evidence& evidence = seen.evidence;
+  const auto sharing = ranksSharingGpus(evidence.ranks);
+  if (sharing.empty() || !evidence.plan || evidence.plan->share_gpu) return {};
+  size_t gpus = evidence.ranks.size();
+  for (const std::vector<int>& group : sharing) gpus -= group.size() - 1;
+  const RankFacts& first = *findRank(evidence.ranks, sharing.front().front());
+  const std::map<Launcher, std::string> commands{{Launcher::None, "ncclprobe -g {}"},
+                                                 {Launcher::Mpirun, "mpirun -np {} ncclprobe"},
+                                                 {Launcher::Srun, "srun --mpi=pmix -n {} ncclprobe"}};
+  return {{.confidence = Confidence::Proven,
+           .title = fmt::format("{} were started for {}", counted(evidence.ranks.size(), "rank"), counted(gpus, "GPU")),
+           .fix = fmt::format("start one rank for each GPU: {}; or add --share-gpu",
+                              fmt::format(fmt::runtime(commands.at(evidence.plan->launcher)), gpus)),
+           .evidence = {fmt::format("{} all got GPU {} on {}", describeRanks(sharing.front()), first.identity.pci,
+                                    first.host)},
+           .untested = true}};
+}
+
+Findings gpusMissing(const Case& seen) {
+  const Evidence& evidence = seen.evidence;
+  if (!evidence.plan || !evidence.plan->expect_gpus || !evidence.outcomeOf(Stage::Preflight) ||
+      seen.found("build-too-new"))
+    return {};
+  const int expected = *evidence.plan->expect_gpus;
+  Finding finding{.confidence = Confidence::Proven};
+  for (const std::vector<int>& ranks : ranksByHost(evidence.ranks)) {
+    std::set<std::string> own;  // each rank may see only its own
+    int visible = 0;
+    for (int rank : ranks) {
+      const RankFacts& facts = *findRank(evidence.ranks, rank);
+      if (facts.hasGpu()) own.insert(facts.identity.gpu_uuid);
+      visible = std::max({visible, facts.identity.visible_gpus, static_cast<int>(own.size())});
+    }
+    if (visible >= expected) continue;
+    finding.hosts.push_back(findRank(evidence.ranks, ranks.front())->host);
+    finding.evidence.push_back(fmt::format("CUDA shows {} on {}", counted(visible, "GPU"), finding.hosts.back()));
+  }
+  if (finding.hosts.empty()) return {};
+  finding.title = fmt::format("fewer than the {} expected GPUs work on {}", expected, describeList(finding.hosts));
+  return {finding};
+}
+
+}  // namespace
+
+std::vector<Cause> deviceCauses() {
+  return {
+      {"no-gpu", Scope::Config, "A rank has no GPU",
+       "CUDA shows no device. If that is so for every rank, nothing is tested; if other ranks have one, it is a "
+       "failure.",
+       "check CUDA_VISIBLE_DEVICES and the GPUs that the scheduler or container gives to that rank", noGpu},
+      {"driver-unusable", Scope::Host, "NVIDIA hardware without a working driver",
+       "The host has NVIDIA GPUs or their kernel module, but CUDA fails to start.",
+       "install or reload the NVIDIA driver, and read dmesg; in a container, start it with GPU access", driverUnusable},
+      {"build-too-new", Scope::Config, "This build of ncclprobe is too new for the driver",
+       "The CUDA runtime inside ncclprobe needs a newer driver. That says nothing about your own job.",
+       "build ncclprobe with an older CUDA toolkit; a CUDA 12 build runs on drivers from 525 on", buildTooNew},
+      {"gpu-busy", Scope::Config, "Another job is using the GPUs",
+       "Testing beside a running job would slow it, could exhaust its memory, and would give wrong timings.",
+       "wait for that job to end, or add --allow-busy", gpuBusy},
+      {"too-many-ranks", Scope::Config, "More ranks than GPUs", "Two ranks of this probe were given the same GPU.",
+       "start one rank for each GPU, or add --share-gpu", tooManyRanks},
+      {"gpus-missing", Scope::Host, "Fewer GPUs than expected",
+       "A host has fewer working GPUs than --expect-gpus asks for.",
+       "compare lspci with nvidia-smi -L, and look for Xid lines in dmesg; reboot, then reseat or replace",
+       gpusMissing},
+      {"nccl-missing", Scope::Config, "NCCL cannot be loaded",
+       "The loader did not find libnccl.so.2, or found one that needs libraries that this host lacks.",
+       "name the library with --nccl-lib PATH, or add its folder to LD_LIBRARY_PATH", ncclMissing},
+  };
+}
+
+}  // namespace ncclprobe::diagnosis

@@ -1,0 +1,95 @@
+// Failures that go away when one of NCCL's transports is switched off.
+#include <fmt/core.h>
+
+#include "diagnosis/catalogue.hpp"
+#include "diagnosis/trial_facts.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::diagnosis {
+namespace {
+
+Findings blameTransport(const Case& seen, std::string_view switchName, std::string_view transport) {
+  const Workaround* cure = curedBy(seen.evidence, switchName);
+  const Trial* failure = seen.evidence.firstFailure();
+  if (cure == nullptr || failure == nullptr) return {};
+  return {{.confidence = cure->confidence,
+           .title = fmt::format("{} unless {} is switched off", describeSymptom(*failure->incident), transport),
+           .evidence = describeFailureAndCure(seen.evidence)}};
+}
+
+Findings shmTooSmall(const Case& seen) {
+  const Evidence& evidence = seen.evidence;
+  const Trial* failure = evidence.firstFailure();
+  if (failure == nullptr) return {};
+  for (const RankLine& line : failure->warnings) {
+    if (!contains(line.text, "failed to extend /dev/shm") && !contains(line.text, "posix_fallocate failed")) continue;
+    Finding finding{.confidence = Confidence::Proven,
+                    .evidence = describeFailureAndCure(evidence),
+                    .hosts = evidence.hostsOf({line.rank})};
+    finding.title = "/dev/shm is too small for NCCL on " + describeList(finding.hosts);
+    const HostFacts* host = finding.hosts.empty() ? nullptr : findHost(evidence, finding.hosts.front());
+    if (host != nullptr && host->shm_bytes && host->shm_free_bytes) {
+      finding.evidence.insert(finding.evidence.begin(),
+                              fmt::format("/dev/shm holds {}, of which {} was free", formatSize(*host->shm_bytes),
+                                          formatSize(*host->shm_free_bytes)));
+    }
+    return {finding};
+  }
+  return {};
+}
+
+Findings p2pTransport(const Case& seen) {
+  if (seen.found("p2p-broken")) return {};
+  Findings findings = blameTransport(seen, "p2p-off", "NCCL's P2P transport");
+  for (Finding& finding : findings) {
+    if (seen.evidence.outcomeOf(Stage::P2p) == Outcome::Pass) {
+      finding.evidence.emplace_back("raw peer copies passed");
+    }
+    finding.caveat =
+        "this repairs NCCL only: if P2P itself is broken, peer copies outside NCCL (PyTorch's, vLLM's own allreduce) "
+        "still lose data";
+  }
+  return findings;
+}
+
+Findings shmTransport(const Case& seen) {
+  return seen.found("shm-too-small") ? Findings{} : blameTransport(seen, "shm-off", "NCCL's SHM transport");
+}
+
+Findings nvlsTransport(const Case& seen) { return blameTransport(seen, "nvls-off", "NVLS (NVLink SHARP)"); }
+Findings ibTransport(const Case& seen) { return blameTransport(seen, "ib-off", "InfiniBand or RoCE"); }
+Findings netTransport(const Case& seen) { return blameTransport(seen, "sockets-only", "every network but sockets"); }
+
+}  // namespace
+
+std::vector<Cause> transportCauses() {
+  return {
+      {"shm-too-small", Scope::Config, "/dev/shm is too small",
+       "NCCL's SHM transport needs about 10 MB for each connection, and Docker gives a container 64 MB.",
+       "enlarge /dev/shm: docker run --shm-size=1g or --ipc=host; on Kubernetes, an emptyDir with medium: Memory",
+       shmTooSmall},
+      {"nvls-broken", Scope::Host, "NCCL fails while NVLS is on",
+       "NVLS reduces inside the NVSwitch. It needs a healthy Fabric Manager, and usually shows only with three or more "
+       "GPUs.",
+       "stop all jobs, reset the GPUs and restart nvidia-fabricmanager, or reboot", nvlsTransport},
+      {"p2p-transport-broken", Scope::Host, "NCCL fails over P2P",
+       "NCCL passes only with P2P off, and no raw peer copy was seen to fail. NCCL maps memory in ways of its own "
+       "(cuMem), "
+       "so its version and the driver are suspects too.",
+       "try another NCCL and another driver; if it stays, check ACS and the IOMMU and send this report to NVIDIA",
+       p2pTransport},
+      {"shm-transport-broken", Scope::Host, "NCCL fails over shared host memory",
+       "NCCL passes only with its SHM transport off.",
+       "check that all ranks of a host share one /dev/shm and that nothing cleans it; try NCCL_CUMEM_HOST_ENABLE=0",
+       shmTransport},
+      {"ib-transport-broken", Scope::Fabric, "NCCL fails over InfiniBand or RoCE",
+       "NCCL passes only over sockets, which are much slower.",
+       "check the ports (ibstat), the GID index and the MTU, and run ib_write_bw between the hosts", ibTransport},
+      {"net-transport-broken", Scope::Fabric, "NCCL fails over its network plugin",
+       "NCCL passes only with the plugin unloaded and sockets in its place, which are much slower.",
+       "check that the plugin matches this NCCL and is the same on every host, and test the fabric with its own tools",
+       netTransport},
+  };
+}
+
+}  // namespace ncclprobe::diagnosis

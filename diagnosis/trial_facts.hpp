@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/evidence.hpp"
+
+// Questions about a run that several rules ask.
+namespace ncclprobe::diagnosis {
+
+/// The workaround, if it includes this switch of the search; otherwise null.
+const Workaround* curedBy(const Evidence& evidence, std::string_view switchName);
+
+/// Whether NCCL's collectives ran with the user's own set-up and never failed.
+bool collectivesPassed(const Evidence& evidence);
+
+/// Every incident of the user's own set-up, in the order of the stages.
+std::vector<const Incident*> ownIncidents(const Evidence& evidence);
+
+/// Lines of evidence: what failed, each rank's state, and NCCL's first warning.
+std::vector<std::string> describeFailure(const Incident& incident, const Trial* trial);
+/// The same for the first failed trial, and how the workaround was confirmed.
+std::vector<std::string> describeFailureAndCure(const Evidence& evidence);
+
+/// "3 elements wrong, the first at offset 64: expected 1, found 0"
+std::string describe(const Mismatch& mismatch);
+
+const HostFacts* findHost(const Evidence& evidence, const std::string& name);
+
+}  // namespace ncclprobe::diagnosis

@@ -1,0 +1,46 @@
+#include "model/evidence.hpp"
+
+#include <set>
+
+#include "model/json.hpp"
+
+namespace ncclprobe {
+
+double LinkResult::bestGbps() const {
+  double best = 0;
+  for (const auto& [method, rate] : gbps) best = std::max(best, rate);
+  return best;
+}
+
+std::optional<Outcome> Evidence::outcomeOf(Stage stage) const {
+  const auto found = stages.find(name(stage));
+  return found == stages.end() ? std::nullopt : std::optional(found->second);
+}
+
+const Trial* Evidence::firstFailure() const {
+  const auto found = std::ranges::find_if(
+      trials, [](const Trial& trial) { return trial.spec.purpose == Purpose::Baseline && trial.incident; });
+  return found == trials.end() ? nullptr : &*found;
+}
+
+std::vector<std::string> Evidence::hostsOf(const std::vector<int>& launchRanks) const {
+  std::set<std::string_view> seen;
+  std::vector<std::string> names;
+  for (int rank : launchRanks) {
+    const RankFacts* facts = findRank(ranks, rank);
+    if (facts != nullptr && seen.insert(facts->host).second) names.push_back(facts->host);
+  }
+  return names;
+}
+
+NCCLPROBE_JSON_ENUM(Launcher)
+NCCLPROBE_JSON_ENUM(Interruption)
+NCCLPROBE_JSON_FIELDS(Plan, launcher, stages, workload, peer_bytes, ranks, nccl_libs, stall_timeout, init_timeout,
+                      budget, bisect, repeat, expect_gpus, share_gpu, allow_busy)
+NCCLPROBE_JSON_FIELDS(LinkResult, link, outcome, access, gbps, staged_gbps, wrong, note)
+NCCLPROBE_JSON_FIELDS(StackGroup, stage, ranks, process)
+NCCLPROBE_JSON_FIELDS(EarlyEnd, reason, detail, last_steps)
+NCCLPROBE_JSON_FIELDS(Evidence, plan, ranks, hosts, stages, incidents, links, measurements, trials, search, stacks,
+                      unkillable_ranks, early_end)
+
+}  // namespace ncclprobe

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/host.hpp"
+#include "model/plan.hpp"
+#include "model/process.hpp"
+#include "model/rank.hpp"
+#include "model/search.hpp"
+
+namespace ncclprobe {
+
+/// One directed pair of the p2p stage.
+struct LinkResult {
+  Link link{};
+  Outcome outcome = Outcome::NotApplicable;  ///< Not applicable: no peer access, or not tested.
+  PeerAccess access = PeerAccess::Unknown;
+  std::map<std::string, double> gbps;  ///< By copy method, for the large size.
+  double staged_gbps = 0;              ///< The same copy through host memory.
+  std::vector<CopyResult> wrong;       ///< The copies that delivered wrong data.
+  std::string note;
+
+  /// By the best method.
+  [[nodiscard]] double bestGbps() const;
+};
+NCCLPROBE_JSON(LinkResult);
+
+/// Ranks whose threads stood at the same places.
+struct StackGroup {
+  Stage stage = Stage::Collective;
+  std::vector<int> ranks;
+  ProcessDump process;  ///< Of the first of them.
+};
+NCCLPROBE_JSON(StackGroup);
+
+/// Text that goes into the evidence folder as it is.
+struct Attachment {
+  std::string path;  ///< Made by us; never holds text from a host.
+  std::string content;
+};
+
+enum class Interruption { Running, Signal, Budget, ContactLost, MpiStalled, InternalError };
+NCCLPROBE_NAMES(Interruption, "running", "signal", "budget", "contact-lost", "mpi-stalled", "internal-error");
+
+struct EarlyEnd {
+  Interruption reason = Interruption::Running;
+  std::string detail;
+  std::vector<RankGroup> last_steps;
+};
+NCCLPROBE_JSON(EarlyEnd);
+
+/// All that a run saw or a reader found. Diagnosis needs nothing else.
+struct Evidence {
+  std::optional<Plan> plan;      ///< Empty when nothing was run.
+  std::vector<RankFacts> ranks;  ///< Those under test, in rank order.
+  std::vector<HostFacts> hosts;
+  std::map<std::string, Outcome> stages;  ///< By name; those that ran.
+  std::vector<Incident> incidents;        ///< Of preflight and p2p; a trial holds its own.
+  std::vector<LinkResult> links;
+  std::vector<Measurement> measurements;  ///< Of the user's own set-up.
+  std::vector<Trial> trials;
+  std::optional<SearchResult> search;
+  std::vector<StackGroup> stacks;  ///< At the first failure of each stage.
+  std::vector<int> unkillable_ranks;
+  std::optional<EarlyEnd> early_end;
+  std::vector<Attachment> attachments;  ///< Not in the JSON form.
+
+  [[nodiscard]] std::optional<Outcome> outcomeOf(Stage stage) const;
+  /// The first trial of the user's own set-up that failed, or null.
+  [[nodiscard]] const Trial* firstFailure() const;
+  /// The distinct hosts of these ranks, in order.
+  [[nodiscard]] std::vector<std::string> hostsOf(const std::vector<int>& launchRanks) const;
+};
+NCCLPROBE_JSON(Evidence);
+
+}  // namespace ncclprobe

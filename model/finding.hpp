@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/names.hpp"
+
+namespace ncclprobe {
+
+enum class Severity { Error, Warning, Info };
+NCCLPROBE_NAMES(Severity, "error", "warning", "info");
+
+enum class Confidence { Proven, Likely, Suspect };
+NCCLPROBE_NAMES(Confidence, "proven", "likely", "suspect");
+
+enum class Scope { Gpu, Link, Host, Fabric, Config, Application };
+NCCLPROBE_NAMES(Scope, "gpu", "link", "host", "fabric", "config", "application");
+
+/// Launch ranks: the initiator, then the owner of the memory.
+using Link = std::array<int, 2>;
+
+/// Why a symptom occurs. It is seldom as certain as the symptom.
+struct Explanation {
+  Confidence confidence = Confidence::Suspect;
+  std::string text;
+};
+NCCLPROBE_JSON(Explanation);
+
+struct Finding {
+  std::string id;
+  Severity severity = Severity::Error;
+  Confidence confidence = Confidence::Likely;
+  std::optional<Scope> scope;  ///< A rule may leave id, scope and fix to its entry in the catalogue.
+  std::string title;
+  std::optional<Explanation> cause;
+  std::string fix;
+  std::vector<std::string> evidence;
+  std::vector<int> ranks;  ///< Ranks, hosts and links name the culprits, not those who waited.
+  std::vector<std::string> hosts;
+  std::vector<Link> links;
+  std::string caveat;     ///< What stays wrong, whatever the workaround.
+  bool untested = false;  ///< It kept the tests from running, and is no fault of the system under test.
+};
+NCCLPROBE_JSON(Finding);
+
+}  // namespace ncclprobe

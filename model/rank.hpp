@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "model/environment.hpp"
+#include "model/work.hpp"
+
+namespace ncclprobe {
+
+struct RankFacts {
+  int rank = 0;  ///< As at launch.
+  std::string host;
+  int local_rank = 0;
+  Environment settings;  ///< The part of its environment that bears on NCCL.
+  Identity identity;
+
+  [[nodiscard]] bool hasGpu() const { return !identity.gpu_error && !identity.gpu_uuid.empty(); }
+};
+NCCLPROBE_JSON(RankFacts);
+
+/// The variables on the allow-list, with any value that may be a secret masked.
+Environment reportableSettings(const Environment& environment);
+
+/// A setting that must be the same on all ranks, and is not.
+struct SettingDifference {
+  std::string key;
+  std::map<std::optional<std::string>, std::vector<int>> ranks_by_value;
+  std::optional<std::string> usual;  ///< The value of most ranks; in a tie, unset if that is one of them.
+  std::vector<int> odd_ranks;        ///< Those with another value; all of them in a tie.
+};
+std::vector<SettingDifference> differingSettings(const std::vector<RankFacts>& ranks);
+
+/// The groups of two or more ranks that were given one GPU.
+std::vector<std::vector<int>> ranksSharingGpus(const std::vector<RankFacts>& ranks);
+
+/// Launch ranks by host, hosts in the order of their first rank.
+std::vector<std::vector<int>> ranksByHost(const std::vector<RankFacts>& ranks);
+
+/// From a list in rank order. Null for a rank that is not in it.
+const RankFacts* findRank(const std::vector<RankFacts>& ranks, int rank);
+
+}  // namespace ncclprobe

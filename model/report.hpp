@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/evidence.hpp"
+#include "model/finding.hpp"
+
+namespace ncclprobe {
+
+/// Numbered as the exit codes.
+enum class Status { Healthy, Degraded, Failed, Untested };
+NCCLPROBE_NAMES(Status, "healthy", "degraded", "failed", "untested");
+
+inline int exitCode(Status status) { return static_cast<int>(status); }
+
+struct Reproducer {
+  std::vector<int> ranks;
+  uint64_t bytes = 0;
+  std::string command;
+};
+NCCLPROBE_JSON(Reproducer);
+
+struct Verdict {
+  Status status = Status::Untested;
+  std::vector<Finding> findings;  ///< The most important first.
+  std::optional<Workaround> workaround;
+  std::optional<Reproducer> reproducer;
+};
+
+/// report.json: one flat object of these fields, the verdict's and the evidence's.
+struct Report {
+  static constexpr int kSchema = 1;
+
+  int schema = kSchema;
+  std::string version;
+  std::string created;  ///< UTC, as in ISO 8601.
+  bool simulated = false;
+  bool complete = false;
+  std::vector<std::string> files;  ///< What we wrote beside report.json.
+  Verdict verdict;
+  Evidence evidence;
+};
+NCCLPROBE_JSON(Report);
+
+}  // namespace ncclprobe

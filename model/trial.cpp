@@ -1,0 +1,98 @@
+#include "model/trial.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "model/json.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe {
+namespace {
+
+std::string_view verb(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::Hang:
+      return "hangs";
+    case Outcome::Corrupt:
+      return "gives wrong data";
+    case Outcome::Crash:
+      return "crashes";
+    case Outcome::Slow:
+      return "is slow";
+    default:
+      return "fails";
+  }
+}
+
+std::vector<std::string> assignments(const Settings& settings) {
+  std::vector<std::string> parts;
+  for (const auto& [key, value] : settings) parts.push_back(value ? key + "=" + shellQuote(*value) : "unset " + key);
+  return parts;
+}
+
+}  // namespace
+
+std::vector<int> Incident::ranksIn(Role role) const {
+  std::vector<int> ranks;
+  for (const RankGroup& group : groups) {
+    if (group.role == role) ranks.insert(ranks.end(), group.ranks.begin(), group.ranks.end());
+  }
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+std::string describeSymptom(const Incident& incident) {
+  const Step& at = incident.at;
+  if (at.activity == Activity::Collective) {
+    return fmt::format("{} {} at {}", name(at.collective), verb(incident.outcome), formatSize(at.bytes));
+  }
+  constexpr std::array kSubjects{"starting a worker",
+                                 "reading the host's facts",
+                                 "loading the CUDA driver",
+                                 "loading NCCL",
+                                 "opening the GPU",
+                                 "a peer copy",
+                                 "NCCL init",
+                                 "a collective",
+                                 "NCCL teardown"};
+  return fmt::format("{} {}", kSubjects.at(static_cast<size_t>(at.activity)), verb(incident.outcome));
+}
+
+std::string describe(const RankGroup& group) {
+  return fmt::format("{} {} ({}){}{}", describeRanks(group.ranks), name(group.role), describe(group.step),
+                     group.message.empty() ? "" : ": ", group.message);
+}
+
+std::string describe(const Change& change) {
+  std::vector<std::string> parts = assignments(change.settings);
+  std::vector<std::string> hosts;
+  for (const auto& [host, settings] : change.per_host)
+    hosts.push_back(join(assignments(settings), " ") + " on " + host);
+  if (!hosts.empty()) parts.push_back(describeList(hosts, 3));
+  if (change.nccl_lib) parts.push_back("NCCL from " + *change.nccl_lib);
+  return parts.empty() ? "no change" : join(parts, " ");
+}
+
+bool Trial::uses(std::string_view transportPrefix) const {
+  return std::ranges::any_of(transports, [&](const std::string& used) { return used.starts_with(transportPrefix); });
+}
+
+NCCLPROBE_JSON_ENUM(Stage)
+NCCLPROBE_JSON_ENUM(Outcome)
+NCCLPROBE_JSON_ENUM(Role)
+NCCLPROBE_JSON_ENUM(Purpose)
+NCCLPROBE_JSON_FIELDS(RankGroup, role, step, message, ranks)
+NCCLPROBE_JSON_FIELDS(Incident, stage, outcome, at, groups, mismatch, waited_seconds)
+NCCLPROBE_JSON_FIELDS(RankLine, rank, text)
+
+// A trial's spec and result are one flat object.
+#define NCCLPROBE_TRIAL_FIELDS(each)                                          \
+  NCCLPROBE_EACH_FIELD(each, trial.spec.change, settings, per_host, nccl_lib) \
+  NCCLPROBE_EACH_FIELD(each, trial.spec, purpose, ranks, workload)            \
+  NCCLPROBE_EACH_FIELD(each, trial, outcome, incident, transports, networks, warnings, busbw, note, round, seconds)
+
+void to_json(Json& json, const Trial& trial) { NCCLPROBE_TRIAL_FIELDS(NCCLPROBE_FIELD_TO) }
+void from_json(const Json& json, Trial& trial) { NCCLPROBE_TRIAL_FIELDS(NCCLPROBE_FIELD_FROM) }
+
+}  // namespace ncclprobe

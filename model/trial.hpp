@@ -1,0 +1,100 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/environment.hpp"
+#include "model/step.hpp"
+#include "model/work.hpp"
+
+namespace ncclprobe {
+
+enum class Stage { Preflight, P2p, Init, Collective };
+NCCLPROBE_NAMES(Stage, "preflight", "p2p", "init", "collective");
+
+enum class Outcome { Pass, Slow, Hang, Corrupt, Error, Crash, NotApplicable };
+NCCLPROBE_NAMES(Outcome, "pass", "slow", "hang", "corrupt", "error", "crash", "not-applicable");
+
+inline bool isFailure(Outcome outcome) {
+  return outcome != Outcome::Pass && outcome != Outcome::Slow && outcome != Outcome::NotApplicable;
+}
+
+/// What a rank was doing when its group failed, the most telling first.
+enum class Role { Crashed, Frozen, Failed, Absent, SawWrongData, LostPeer, Waiting, Finished };
+NCCLPROBE_NAMES(Role, "crashed", "frozen", "failed", "absent", "saw-wrong-data", "lost-peer", "waiting", "finished");
+
+/// Ranks that were in the same state.
+struct RankGroup {
+  Role role = Role::Waiting;
+  Step step;
+  std::string message;
+  std::vector<int> ranks;
+};
+NCCLPROBE_JSON(RankGroup);
+
+struct Incident {
+  Stage stage = Stage::Collective;
+  Outcome outcome = Outcome::Hang;
+  Step at;
+  std::vector<RankGroup> groups;  ///< By role.
+  std::optional<Mismatch> mismatch;
+  double waited_seconds = 0;  ///< Without progress.
+
+  [[nodiscard]] std::vector<int> ranksIn(Role role) const;
+};
+NCCLPROBE_JSON(Incident);
+
+/// "allreduce hangs at 8 B"
+std::string describeSymptom(const Incident& incident);
+/// "rank 2 frozen (allreduce of 8 B, enqueued)"
+std::string describe(const RankGroup& group);
+
+/// A change to the user's set-up.
+struct Change {
+  Settings settings;
+  std::map<std::string, Settings> per_host;
+  std::optional<std::string> nccl_lib;
+
+  [[nodiscard]] bool empty() const { return settings.empty() && per_host.empty() && !nccl_lib; }
+  bool operator==(const Change&) const = default;
+};
+
+/// "NCCL_P2P_DISABLE=1", or "no change"
+std::string describe(const Change& change);
+
+enum class Purpose { Baseline, Candidate, Confirm };
+NCCLPROBE_NAMES(Purpose, "baseline", "candidate", "confirm");
+
+struct TrialSpec {
+  Purpose purpose = Purpose::Baseline;
+  Change change;
+  std::vector<int> ranks;  ///< As at launch, in the communicator's order.
+  Workload workload;       ///< Without collectives, the trial is init and teardown.
+};
+
+/// A line of one rank's NCCL log.
+struct RankLine {
+  int rank = 0;
+  std::string text;
+};
+NCCLPROBE_JSON(RankLine);
+
+struct Trial {
+  TrialSpec spec;
+  Outcome outcome = Outcome::Pass;
+  std::optional<Incident> incident;
+  std::vector<std::string> transports;  ///< From NCCL's log: "P2P/CUMEM", "SHM/direct", "NET/IB/GDRDMA", "NVLS".
+  std::vector<std::string> networks;    ///< What NCCL chose for traffic between hosts, used or not.
+  std::vector<RankLine> warnings;       ///< Distinct ones that are not harmless, causes before fallout.
+  std::optional<double> busbw;          ///< GB/s at the largest size.
+  std::string note;
+  int round = 0;  ///< Trials of one round ran at the same time.
+  double seconds = 0;
+
+  [[nodiscard]] bool uses(std::string_view transportPrefix) const;
+};
+NCCLPROBE_JSON(Trial);
+
+}  // namespace ncclprobe

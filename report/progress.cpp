@@ -1,0 +1,179 @@
+#include "report/progress.hpp"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <set>
+
+#include "model/text.hpp"
+#include "report/layout.hpp"
+#include "report/tables.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+constexpr size_t kMostTrialsShown = 4;
+
+std::string line(const std::string& label, std::string_view mark, const std::string& text, Seconds took) {
+  return fmt::format("{:<13} {:<7} {:<78} {:5.1f} s\n", label, mark, printable(text), took.count());
+}
+
+std::string_view markOf(Outcome outcome) {
+  constexpr std::array kMarks{"ok", "SLOW", "HANG", "WRONG", "FAIL", "CRASH", "-"};
+  return kMarks.at(static_cast<size_t>(outcome));
+}
+
+std::string via(const Trial& trial) { return trial.transports.empty() ? "" : "via " + describeList(trial.transports); }
+
+std::string preflightLines(Seconds took, const Report& soFar) {
+  std::string_view mark = soFar.evidence.outcomeOf(Stage::Preflight) == Outcome::Pass ? "ok" : "STOP";
+  std::string text;
+  for (const Finding& finding : soFar.verdict.findings) {
+    if (finding.severity == Severity::Info || finding.id == "ended-early") continue;
+    if (!finding.untested) mark = finding.severity == Severity::Error ? "FAIL" : mark == "ok" ? "warn" : mark;
+    text = finding.title;
+    break;
+  }
+  return printable(describeSystem(soFar.evidence)) + "\n" + line("preflight", mark, text, took);
+}
+
+std::string p2pLines(Seconds took, const Evidence& evidence) {
+  std::map<Outcome, size_t> counts;
+  std::vector<double> rates;
+  std::vector<double> staged;
+  for (const LinkResult& link : evidence.links) {
+    ++counts[link.outcome];
+    if (link.outcome != Outcome::Pass) continue;
+    rates.push_back(link.bestGbps());
+    staged.push_back(link.staged_gbps);
+  }
+  const Outcome outcome = evidence.outcomeOf(Stage::P2p).value_or(Outcome::NotApplicable);
+  const std::string links = counted(evidence.links.size(), "link");
+  std::string text =
+      evidence.links.empty() ? "no two ranks share a host" : "no pair has peer access, or none could be tested";
+  if (outcome == Outcome::Pass) {
+    text = fmt::format("{} of {} verified, from {}; through the host {}", counts[outcome], links,
+                       formatRate(std::ranges::min(rates)), formatRate(std::ranges::min(staged)));
+  } else if (outcome != Outcome::NotApplicable) {
+    const std::map<Outcome, std::string> verbs{{Outcome::Slow, "are slow"}, {Outcome::Corrupt, "deliver wrong data"}};
+    text = verbs.contains(outcome) ? fmt::format("{} of {} {}", counts[outcome], links, verbs.at(outcome))
+                                   : describe(evidence.incidents.back().groups.front());
+  }
+  return line("p2p", markOf(outcome), text, took) + indented(linkMatrices(evidence, 1, 16));
+}
+
+std::string describeIncident(const Trial& trial) {
+  const Incident& incident = *trial.incident;
+  const RankGroup& first = incident.groups.front();
+  const std::vector<int> ranks = incident.ranksIn(first.role);
+  std::vector<std::string> parts;
+  if (incident.at.activity == Activity::Collective) parts.push_back("at " + formatSize(incident.at.bytes));
+  if (incident.at.activity == Activity::Teardown) parts.emplace_back("in teardown");
+  parts.push_back((ranks.size() == trial.spec.ranks.size() ? "all ranks" : describeRanks(ranks)) + " " +
+                  name(first.role));
+  if (!trial.transports.empty()) parts.push_back(via(trial));
+  return join(parts, ", ");
+}
+
+std::string initLines(Seconds took, const Evidence& evidence) {
+  const Outcome outcome = evidence.outcomeOf(Stage::Init).value_or(Outcome::NotApplicable);
+  return line("init", markOf(outcome), isFailure(outcome) ? describeIncident(evidence.trials.back()) : "", took);
+}
+
+std::string collectiveLines(Seconds took, const Evidence& evidence) {
+  const Trial& trial = evidence.trials.back();
+  const Outcome outcome = evidence.outcomeOf(Stage::Collective).value_or(Outcome::NotApplicable);
+  if (isFailure(outcome))
+    return line(name(trial.incident->at.collective), markOf(outcome), describeIncident(trial), took);
+  const std::vector<Collective>& collectives = trial.spec.workload.collectives;
+  const std::string label = collectives.size() == 1 ? name(collectives.front()) : "collectives";
+  if (evidence.measurements.empty()) return line(label, markOf(outcome), trial.note, took);
+  const auto [smallest, largest] = std::ranges::minmax(evidence.measurements, {}, &Measurement::bytes);
+  std::string text = fmt::format("{} to {} verified", formatSize(smallest.bytes), formatSize(largest.bytes));
+  if (trial.spec.ranks.size() > 1)
+    text += fmt::format(", {} busbw, {}", formatRate(trial.busbw.value_or(0)), via(trial));
+  // Times of a single cold operation are noisy, so the table is printed only with -n. It is always in the report.
+  const bool timed = trial.spec.workload.iterations > 1;
+  return line(label, markOf(outcome), text, took) + (timed ? indented(sweepTable(evidence.measurements)) : "");
+}
+
+}  // namespace
+
+std::string describeSystem(const Evidence& evidence) {
+  std::map<std::string, std::set<std::string>> gpusByName;
+  std::set<std::string> libraries;
+  for (const RankFacts& rank : evidence.ranks) {
+    const Identity& identity = rank.identity;
+    if (rank.hasGpu()) gpusByName[identity.gpu_name].insert(identity.gpu_uuid);
+    if (identity.nccl_version != 0)
+      libraries.insert(fmt::format("{} ({})", formatNcclVersion(identity.nccl_version), identity.nccl_path));
+  }
+  std::set<std::string> drivers;
+  for (const HostFacts& host : evidence.hosts) {
+    if (!host.kernel_module.empty()) drivers.insert(host.kernel_module);
+  }
+  std::vector<std::string> parts{counted(evidence.ranks.size(), "rank"),
+                                 counted(ranksByHost(evidence.ranks).size(), "host")};
+  std::vector<std::string> gpus;
+  gpus.reserve(gpusByName.size());
+  for (const auto& [gpu, uuids] : gpusByName) gpus.push_back(fmt::format("{} x {}", uuids.size(), gpu));
+  parts.push_back(gpus.empty() ? "no GPU" : describeList(gpus, 2));
+  if (!drivers.empty()) parts.push_back("driver " + describeList({drivers.begin(), drivers.end()}, 2));
+  if (!libraries.empty()) parts.push_back("NCCL " + describeList({libraries.begin(), libraries.end()}, 2));
+  return join(parts, ", ");
+}
+
+std::string stageLines(Stage stage, Seconds took, const Report& soFar) {
+  switch (stage) {
+    case Stage::Preflight:
+      return preflightLines(took, soFar);
+    case Stage::P2p:
+      return p2pLines(took, soFar.evidence);
+    case Stage::Init:
+      return initLines(took, soFar.evidence);
+    default:
+      return collectiveLines(took, soFar.evidence);
+  }
+}
+
+std::string describeOutcome(const Trial& trial) {
+  if (trial.outcome == Outcome::NotApplicable) return "does not apply: " + trial.note;
+  const std::string what = trial.incident                   ? describeSymptom(*trial.incident)
+                           : trial.outcome == Outcome::Slow ? "is slow"
+                                                            : "passes";
+  return trial.transports.empty() ? what : what + " " + via(trial);
+}
+
+std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, bool first) {
+  const std::string label = first ? "bisect" : "";
+  const auto row = [&](const std::string& lead, const std::string& what, const std::string& result) {
+    return fmt::format("{:<13} {:<32} {:<53} {:5.1f} s\n", lead, printable(what), printable(result),
+                       trials.front().seconds);
+  };
+  if (trials.size() > kMostTrialsShown) {
+    const auto failed =
+        std::ranges::count_if(trials, [](const Trial& trial) { return trial.outcome != Outcome::Pass; });
+    return row(label, fmt::format("{} groups at once", trials.size()),
+               fmt::format("{} pass, {} do not", std::ssize(trials) - failed, failed));
+  }
+  std::string lines;
+  for (const Trial& trial : trials) {
+    std::vector<std::string> what;
+    if (trial.spec.ranks.size() < evidence.ranks.size()) what.push_back(describeRanks(trial.spec.ranks));
+    if (what.empty() || !trial.spec.change.empty()) what.push_back(describe(trial.spec.change));
+    lines += row(lines.empty() ? label : "", join(what, ", "), describeOutcome(trial));
+  }
+  return lines;
+}
+
+std::string workaroundLine(const Workaround& workaround) {
+  return fmt::format("{:<13} best so far ({}): {}\n", "", name(workaround.confidence),
+                     printable(describe(workaround.change)));
+}
+
+std::string waitingLine(const std::string& what, Seconds waited, Seconds limit) {
+  return fmt::format("{:<13} no progress for {:.0f} s of the {:.0f} allowed: {}\n", "", waited.count(), limit.count(),
+                     printable(what));
+}
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "model/clock.hpp"
+#include "model/report.hpp"
+
+// Lines for a run in progress. They are only ever appended, so a batch log reads like the terminal.
+namespace ncclprobe::report {
+
+/// "8 ranks, 1 host, 8 x A100, driver 550.90, NCCL 2.27.7 (/usr/lib/libnccl.so.2)"
+std::string describeSystem(const Evidence& evidence);
+
+std::string stageLines(Stage stage, Seconds took, const Report& soFar);
+std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, bool first);
+std::string workaroundLine(const Workaround& workaround);
+std::string waitingLine(const std::string& what, Seconds waited, Seconds limit);
+
+/// "passes via SHM/direct", "allreduce hangs at 8 B"
+std::string describeOutcome(const Trial& trial);
+
+}  // namespace ncclprobe::report

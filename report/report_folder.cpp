@@ -1,0 +1,192 @@
+#include "report/report_folder.hpp"
+
+#include <fcntl.h>
+#include <fmt/chrono.h>
+#include <sys/file.h>
+
+#include <fstream>
+
+#include "model/json.hpp"
+#include "model/text.hpp"
+#include "report/tables.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kReportFile = "report.json";
+/// Every name that we may create at the folder's top.
+constexpr std::array kOwnNames{kReportFile, "evidence"};
+
+void writeNew(const fs::path& path, std::string_view content) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file) throw systemError("cannot write " + path.string());
+  while (!content.empty()) {
+    const ssize_t written = ::write(file.get(), content.data(), content.size());
+    if (written < 0) {
+      const int code = errno;
+      unlink(path.c_str());
+      throw systemError("cannot write " + path.string(), code);
+    }
+    content.remove_prefix(written);
+  }
+}
+
+/// Removes these files, and then the folders above them that are empty. A list from disk may name anything.
+void removeFiles(const fs::path& folder, const std::set<std::string>& files) {
+  std::error_code ignored;
+  for (const std::string& file : files) {
+    const fs::path relative = fs::path(file).lexically_normal();
+    if (relative.empty() || std::ranges::count(kOwnNames, relative.begin()->string()) == 0) continue;
+    for (fs::path part = relative; !part.empty() && fs::remove(folder / part, ignored);) part = part.parent_path();
+  }
+}
+
+/// The files of the report in this folder, if we wrote it.
+std::optional<std::set<std::string>> olderReport(const fs::path& folder) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(folder / kReportFile, ignored)) return std::nullopt;
+  std::ifstream file(folder / kReportFile);
+  const Json json = Json::parse(file, nullptr, false);
+  if (!json.is_object() || !json.contains("schema") || !json.contains("findings")) return std::nullopt;
+  std::set<std::string> files{kReportFile};
+  for (const Json& entry : json.value("files", Json::array())) {
+    if (entry.is_string()) files.insert(entry.get<std::string>());
+  }
+  return files;
+}
+
+bool holdsOnly(const fs::path& folder, const std::string& top, const std::set<std::string>& files) {
+  std::error_code error;
+  const fs::file_status status = fs::symlink_status(folder / top, error);
+  if (!fs::is_directory(status)) return !fs::exists(status) || files.contains(top);
+  return std::ranges::all_of(fs::recursive_directory_iterator(folder / top, error),
+                             [&](const fs::directory_entry& entry) {
+                               return fs::is_directory(entry.symlink_status(error)) ||
+                                      files.contains(entry.path().lexically_relative(folder).string());
+                             });
+}
+
+}  // namespace
+
+std::string jsonText(const Report& report) {
+  // One value a line would triple the size of a large cluster's report.
+  const int indent = report.evidence.ranks.size() <= 64 ? 1 : -1;
+  return Json(report).dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+void writeAtomically(const fs::path& path, std::string_view content) {
+  const fs::path temporary = path.parent_path() / fmt::format(".{}.{}", path.filename().string(), getpid());
+  writeNew(temporary, content);
+  if (rename(temporary.c_str(), path.c_str()) != 0) {
+    const int code = errno;
+    unlink(temporary.c_str());
+    throw systemError("cannot write " + path.string(), code);
+  }
+}
+
+std::string datedFolderName() {
+  const std::time_t time = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&time, &local);
+  return fmt::format("ncclprobe-{:%Y%m%d-%H%M%S}", local);
+}
+
+ReportFolder::ReportFolder(fs::path path)
+    : path_(std::move(path)), lock_(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+  // Where the file system has no locks, the older report's presence is the only guard.
+  if (lock_ && flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    throw Error(ErrorKind::Usage, fmt::format("--out: another ncclprobe is writing to {}", path_.string()));
+  }
+}
+
+ReportFolder ReportFolder::named(const fs::path& path, bool overwrite) {
+  const auto refuse = [&](const std::string& why) {
+    return Error(ErrorKind::Usage, fmt::format("--out: {} {}", path.string(), why));
+  };
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) throw refuse("cannot be made: " + error.message());
+  if (access(path.c_str(), W_OK | X_OK) != 0) throw refuse(systemError("cannot be written").what());
+  ReportFolder folder(path);
+  const auto older = olderReport(path);
+  if (older && !overwrite) throw refuse("holds an older report; add --overwrite to replace it");
+  const std::set<std::string> files = older.value_or(std::set<std::string>{});
+  for (const char* top : kOwnNames) {
+    if (!holdsOnly(path, top, files))
+      throw refuse(fmt::format("holds a '{}' that ncclprobe did not write; name another folder", top));
+  }
+  removeFiles(path, files);
+  return folder;
+}
+
+ReportFolder ReportFolder::dated() {
+  const std::string name = datedFolderName();
+  std::error_code error;
+  for (const fs::path& parent : {fs::path(), fs::temp_directory_path(error)}) {
+    for (int attempt = 1; attempt < 1000; ++attempt) {
+      const fs::path path = parent / (attempt == 1 ? name : fmt::format("{}-{}", name, attempt));
+      if (fs::create_directory(path, error)) return ReportFolder(path);
+      if (error && error != std::errc::file_exists) break;
+    }
+  }
+  throw Error(ErrorKind::System, "cannot make a folder for the report: " + error.message());
+}
+
+void ReportFolder::write(const std::string& file, std::string_view content) {
+  std::error_code ignored;  // writing says why
+  fs::create_directories((path_ / file).parent_path(), ignored);
+  writeAtomically(path_ / file, content);
+  written_.insert(file);
+}
+
+void ReportFolder::save(Report& report) {
+  const Evidence& evidence = report.evidence;
+  const std::string label = report.simulated ? "SIMULATED: no GPU was used\n" : "";
+  const std::map<std::string, std::string> views{{"evidence/steps.txt", stepsText(evidence)},
+                                                 {"evidence/stacks.txt", stacksText(evidence.stacks)},
+                                                 {"evidence/p2p.txt", linkMatrices(evidence, SIZE_MAX, SIZE_MAX)},
+                                                 {"evidence/sweep.txt", sweepTable(evidence.measurements)}};
+  std::set<std::string> files = written_;
+  for (const Attachment& attachment : evidence.attachments) files.insert("evidence/" + attachment.path);
+  for (const auto& [file, text] : views) {
+    if (!text.empty()) files.insert(file);
+  }
+  files.erase(kReportFile);
+  report.files.assign(files.begin(), files.end());
+
+  // The verdict first: it matters most if the disk fills up.
+  write(kReportFile, jsonText(report));
+  for (const auto& [file, text] : views) {
+    if (!text.empty()) write(file, label + text);
+  }
+  for (const Attachment& attachment : evidence.attachments) {
+    if (!written_.contains("evidence/" + attachment.path)) write("evidence/" + attachment.path, attachment.content);
+  }
+}
+
+void ReportFolder::discard() {
+  removeFiles(path_, std::exchange(written_, {}));
+  rmdir(path_.c_str());
+}
+
+std::optional<fs::path> saveHostFile(const fs::path& folder, const Report& report) {
+  std::string host = report.evidence.ranks.at(0).host;
+  std::ranges::replace_if(
+      host, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-' && letter != '.'; }, '_');
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  const fs::path path = folder / fmt::format("host-{}.json", host);
+  try {
+    writeNew(path, jsonText(report));
+    for (const Attachment& log : report.evidence.attachments)
+      writeNew(folder / fmt::format("host-{}.{}", host, log.path), log.content);
+  } catch (const Error& error) {
+    if (error.code() != EEXIST) throw;
+    return std::nullopt;
+  }
+  return path;
+}
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "model/descriptor.hpp"
+#include "model/report.hpp"
+
+namespace ncclprobe::report {
+
+/// report.json's text.
+std::string jsonText(const Report& report);
+
+/// Replaces the file in one step, so that a reader never sees half of it. Throws ErrorKind::System.
+void writeAtomically(const std::filesystem::path& path, std::string_view content);
+
+/// The folder of one run's report. It writes and removes only files of its own.
+class ReportFolder {
+ public:
+  /// The folder that the user named. Throws ErrorKind::Usage if it cannot be used without loss.
+  static ReportFolder named(const std::filesystem::path& path, bool overwrite);
+  /// A new dated folder, here or else in the temporary folder. Throws ErrorKind::System if neither can be written.
+  static ReportFolder dated();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  /// Writes report.json and the evidence folder, and lists the files in `report`. Throws ErrorKind::System.
+  void save(Report& report);
+  void write(const std::string& file, std::string_view content);
+  /// Removes what was written, and the folder if that empties it.
+  void discard();
+
+ private:
+  explicit ReportFolder(std::filesystem::path path);
+
+  std::filesystem::path path_;
+  Descriptor lock_;
+  std::set<std::string> written_;
+};
+
+/// Saves what a supervisor that was left alone knows, unless another rank of its host has. Returns the file's path.
+std::optional<std::filesystem::path> saveHostFile(const std::filesystem::path& folder, const Report& report);
+
+/// "ncclprobe-20270104-101500"
+std::string datedFolderName();
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,119 @@
+#include "report/verdict.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "model/text.hpp"
+#include "report/layout.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+constexpr size_t kMostEvidenceLines = 4;
+constexpr size_t kMostOtherFindings = 4;
+
+std::string lead(const std::string& label) { return fmt::format("  {:<16}", label); }
+
+std::string row(const std::string& label, std::string_view text, size_t mostLines = 2) {
+  return hanging(lead(label), text, mostLines);
+}
+
+/// A command is never wrapped, so that it can be pasted.
+std::string commandRow(const std::string& label, const std::string& command) {
+  return lead(label) + printable(command) + "\n";
+}
+
+std::string workaroundRows(const Workaround& workaround) {
+  const Change& change = workaround.change;
+  std::string rows;
+  const auto label = [&] { return rows.empty() ? "Run now" : ""; };
+  if (!change.settings.empty()) rows += commandRow(label(), exportCommand(change.settings));
+  if (!change.per_host.empty()) rows += row(label(), describe(Change{.per_host = change.per_host}));
+  if (change.nccl_lib) rows += commandRow(label(), exportCommand({{"LD_PRELOAD", change.nccl_lib}}));
+  std::string how = name(workaround.confidence);
+  if (!workaround.transports.empty()) how += "; runs via " + describeList(workaround.transports);
+  if (workaround.busbw > 0) how += fmt::format(", at {} bus bandwidth", formatRate(workaround.busbw.value_or(0)));
+  return rows + row("", "(" + how + ")");
+}
+
+std::string describeHealthy(const Evidence& evidence) {
+  std::vector<std::string> passed;
+  for (Stage stage : allValues<Stage>()) {
+    if (evidence.outcomeOf(stage) == Outcome::Pass) passed.push_back(name(stage));
+  }
+  if (passed.empty()) return "nothing in this input points to a fault";
+  return fmt::format("{} passed on {}", describeList(passed), counted(evidence.ranks.size(), "rank"));
+}
+
+const Finding* leadingFinding(const Verdict& verdict) {
+  if (verdict.status == Status::Healthy) return nullptr;
+  const auto found = std::ranges::find_if(verdict.findings, [&](const Finding& finding) {
+    return finding.untested == (verdict.status == Status::Untested);
+  });
+  return found == verdict.findings.end() ? nullptr : &*found;
+}
+
+std::string otherFindingRows(const Verdict& verdict, const Finding* leading) {
+  std::string rows;
+  size_t others = 0;
+  for (const Finding& finding : verdict.findings) {
+    if (&finding == leading || ++others > kMostOtherFindings) continue;
+    const bool note = finding.severity == Severity::Info;
+    rows += row(note ? "Note" : fmt::format("Also ({})", name(finding.confidence)),
+                fmt::format("{} [{}]", finding.title, finding.id));
+  }
+  if (others > kMostOtherFindings) rows += row("", fmt::format("and {} more: see --json", others - kMostOtherFindings));
+  return rows;
+}
+
+}  // namespace
+
+std::string exportCommand(const Settings& settings) {
+  std::string exports;
+  std::string unsets;
+  for (const auto& [key, value] : settings) {
+    (value ? exports : unsets) += " " + shellQuote(key) + (value ? "=" + shellQuote(*value) : "");
+  }
+  std::vector<std::string> commands;
+  if (!exports.empty()) commands.push_back("export" + exports);
+  if (!unsets.empty()) commands.push_back("unset" + unsets);
+  return join(commands, "; ");
+}
+
+std::string headline(const Report& report) {
+  std::string status = name(report.verdict.status);
+  for (char& letter : status) letter = static_cast<char>(std::toupper(letter));
+  const Finding* leading = leadingFinding(report.verdict);
+  std::vector<std::string> marks;
+  if (report.simulated) marks.emplace_back("simulated");
+  if (leading != nullptr && !leading->untested) marks.push_back(name(leading->confidence));
+  return fmt::format("{}{}: {}", status, marks.empty() ? "" : " (" + join(marks, ", ") + ")",
+                     leading != nullptr ? leading->title : describeHealthy(report.evidence));
+}
+
+std::string verdictText(const Report& report, const std::string& location) {
+  const Verdict& verdict = report.verdict;
+  const Finding* leading = leadingFinding(verdict);
+  std::string text = hanging("", headline(report), 3);
+  if (leading != nullptr) {
+    for (size_t i = 0; i < std::min(leading->evidence.size(), kMostEvidenceLines); ++i) {
+      text += row(i == 0 ? "Evidence" : "", leading->evidence[i]);
+    }
+    if (leading->cause) text += row(fmt::format("Cause ({})", name(leading->cause->confidence)), leading->cause->text);
+  }
+  if (verdict.workaround) {
+    text += workaroundRows(*verdict.workaround);
+    for (const std::string& caveat : verdict.workaround->caveats) text += row("But", caveat);
+  } else if (leading != nullptr && !leading->caveat.empty()) {
+    text += row("Mind", leading->caveat);
+  }
+  if (leading != nullptr) text += row("Fix", fmt::format("{} [{}]", leading->fix, leading->id), 3);
+  if (verdict.reproducer) text += commandRow("Reproduce", verdict.reproducer->command);
+  text += otherFindingRows(verdict, leading);
+  if (!location.empty()) text += commandRow("Report", location);
+  return text;
+}
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,37 @@
+#include "repro/fleet/post.hpp"
+
+#include "model/json.hpp"
+
+namespace ncclprobe::repro {
+
+void Post::order(int rank, const Order& order) {
+  if (rank == 0) {
+    ownOrders_.push({0, encode(order)});
+  } else {
+    messenger_.send(rank, encode(order));
+  }
+}
+
+std::vector<Order> Post::takeOrders() {
+  std::vector<Order> taken;
+  for (const Letter& letter : orders().takeAll()) taken.push_back(decode<Order>(letter.bytes));
+  return taken;
+}
+
+void Post::notify(const Notice& notice) {
+  if (world_.rank == 0) {
+    messenger_.inbox().push({0, encode(notice)});
+  } else {
+    messenger_.send(0, encode(notice));
+  }
+}
+
+std::vector<std::pair<int, Notice>> Post::takeNotices(Seconds cap) {
+  waitForInput({messenger_.inbox().descriptor()}, cap);
+  std::vector<std::pair<int, Notice>> taken;
+  for (const Letter& letter : messenger_.inbox().takeAll())
+    taken.emplace_back(letter.rank, decode<Notice>(letter.bytes));
+  return taken;
+}
+
+}  // namespace ncclprobe::repro

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "repro/fleet/protocol.hpp"
+#include "repro/launch/messenger.hpp"
+
+namespace ncclprobe::repro {
+
+/// Routes orders and notices. Rank 0's own never pass through the messenger, so they arrive when MPI is stuck.
+class Post {
+ public:
+  Post(Messenger& messenger, World world) : messenger_(messenger), world_(world) {}
+
+  [[nodiscard]] World world() const { return world_; }
+
+  void order(int rank, const Order& order);
+  std::vector<Order> takeOrders();
+  [[nodiscard]] int orderDescriptor() { return orders().descriptor(); }
+
+  void notify(const Notice& notice);
+  /// With their senders. Waits up to the cap for the first.
+  std::vector<std::pair<int, Notice>> takeNotices(Seconds cap);
+
+ private:
+  Inbox& orders() { return world_.rank == 0 ? ownOrders_ : messenger_.inbox(); }
+
+  Messenger& messenger_;
+  World world_;
+  Inbox ownOrders_;
+};
+
+}  // namespace ncclprobe::repro

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "model/environment.hpp"
+#include "model/plan.hpp"
+
+namespace ncclprobe::repro {
+
+/// How this process was started, by its environment.
+struct Launch {
+  Launcher launcher = Launcher::None;
+  int rank = 0;
+  std::optional<int> size;
+  bool single_host = false;
+};
+
+/// The rank that any known launcher gave this process. For deciding who prints.
+int launcherRank(const Environment& environment);
+
+/// Throws ErrorKind::Usage, with the right command, for a launch in which MPI would abort or test one rank of many.
+/// `arguments` is our own command line, quoted. `explicitLocal`: the user asked for local ranks with -g.
+Launch detectLaunch(const Environment& environment, const std::string& arguments, bool explicitLocal);
+
+}  // namespace ncclprobe::repro

@@ -1,0 +1,123 @@
+#include <mpi.h>
+
+#include <algorithm>
+#include <atomic>
+#include <list>
+#include <thread>
+
+#include "repro/launch/messenger.hpp"
+
+namespace ncclprobe::repro {
+namespace {
+
+/// Every MPI call is made on one thread that nobody waits for without a cap: even MPI_Test can block.
+class MpiMessenger final : public Messenger {
+ public:
+  MpiMessenger() : thread_([this] { run(); }) {}
+
+  [[nodiscard]] std::optional<World> world() const override { return started_ ? std::optional(world_) : std::nullopt; }
+  void send(int rank, std::string bytes) override { outbox_.push({rank, std::move(bytes)}); }
+  Inbox& inbox() override { return inbox_; }
+
+  bool finish(Seconds cap) override {
+    finishing_ = true;
+    return waitUntilEnded(cap);
+  }
+
+  void abort(int exitCode, Seconds cap) override {
+    abortCode_ = exitCode;
+    if (started_) waitUntilEnded(cap);
+  }
+
+ private:
+  struct Transfer {
+    Letter letter;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  bool waitUntilEnded(Seconds cap) {
+    const Instant start = now();
+    while (!ended_ && since(start) < cap) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    return ended_;
+  }
+
+  void run() {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    // A peer that has died must not end this rank before it has written what it knows.
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(MPI_COMM_WORLD, &world_.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world_.size);
+    started_ = true;
+
+    const Seconds shortestNap(1e-4);
+    const Seconds longestNap(world_.rank == 0 ? 1e-3 : std::clamp(world_.size * 2e-4, 1e-3, 2e-2));
+    for (Seconds nap = shortestNap; abortCode_ < 0;) {
+      const bool wasFinishing = finishing_;
+      const bool sent = progressSends();
+      const bool received = progressReceives();
+      if (wasFinishing && sends_.empty()) break;
+      nap = sent || received ? shortestNap : std::min(nap * 1.5, longestNap);
+      waitForInput({outbox_.descriptor()}, nap);
+    }
+    if (abortCode_ >= 0) MPI_Abort(MPI_COMM_WORLD, abortCode_);
+    MPI_Finalize();
+    ended_ = true;
+  }
+
+  static bool done(Transfer& transfer) {
+    int flag = 0;
+    return MPI_Test(&transfer.request, &flag, MPI_STATUS_IGNORE) == MPI_SUCCESS && flag != 0;
+  }
+
+  bool progressSends() {
+    std::vector<Letter> letters = outbox_.takeAll();
+    for (Letter& queued : letters) {
+      auto& [letter, request] = sends_.emplace_back(Transfer{std::move(queued)});
+      MPI_Isend(letter.bytes.data(), static_cast<int>(letter.bytes.size()), MPI_BYTE, letter.rank, 0, MPI_COMM_WORLD,
+                &request);
+    }
+    return sends_.remove_if(done) > 0 || !letters.empty();
+  }
+
+  bool progressReceives() {
+    for (int found = 1; found != 0;) {
+      MPI_Message message{};
+      MPI_Status status{};
+      if (MPI_Improbe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, &message, &status) != MPI_SUCCESS || found == 0) break;
+      int size = 0;
+      MPI_Get_count(&status, MPI_BYTE, &size);
+      auto& [letter, request] = receives_.emplace_back(Transfer{{status.MPI_SOURCE, std::string(size, '\0')}});
+      MPI_Imrecv(letter.bytes.data(), size, MPI_BYTE, &message, &request);
+    }
+    // A letter that is still arriving holds back later ones from its sender, and only from it.
+    std::vector<int> heldBack;
+    const auto deliver = [&](Transfer& transfer) {
+      if (std::ranges::count(heldBack, transfer.letter.rank) > 0) return false;
+      if (!done(transfer)) {
+        heldBack.push_back(transfer.letter.rank);
+        return false;
+      }
+      inbox_.push(std::move(transfer.letter));
+      return true;
+    };
+    return receives_.remove_if(deliver) > 0;
+  }
+
+  Inbox inbox_;
+  Inbox outbox_;
+  std::list<Transfer> sends_;
+  std::list<Transfer> receives_;
+  World world_;
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> finishing_ = false;
+  std::atomic<bool> ended_ = false;
+  std::atomic<int> abortCode_ = -1;
+  std::jthread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Messenger> joinMpi() { return std::make_unique<MpiMessenger>(); }
+
+}  // namespace ncclprobe::repro

@@ -1,0 +1,172 @@
+#include "repro/stages/p2p_stage.hpp"
+
+#include <algorithm>
+
+#include "repro/stages/pairing.hpp"
+#include "repro/stages/preflight.hpp"
+
+namespace ncclprobe::repro {
+namespace {
+
+constexpr double kSlowBelowStaged = 0.5;
+// Each costs a deadline. Three are enough to tell a bad GPU from a bad link.
+constexpr int kMostTroubledRounds = 3;
+
+class P2pStage {
+ public:
+  P2pStage(Workbench& bench, Crew& crew) : bench_(bench), crew_(crew), bytes_(bench.plan().peer_bytes) {
+    for (const std::vector<int>& sharers : ranksSharingGpus(bench.evidence().ranks)) {
+      sharing_.insert(sharers.begin(), sharers.end());
+    }
+  }
+
+  std::vector<LinkResult> run() {
+    const auto rounds = pairingRounds(ranksByHost(bench_.evidence().ranks));
+    if (rounds.empty()) return {};
+    exportMemory(crew_);
+    for (const std::vector<Link>& round : rounds) runRound(round);
+    measureSlowLinksAlone();
+    replace(bench_.askEach(
+                crew_, [](int) { return Request{.task = Task::PeerClose}; }, Stage::P2p),
+            false);
+    std::vector<LinkResult> links;
+    for (auto& [link, result] : results_) links.push_back(std::move(result));
+    return links;
+  }
+
+ private:
+  void exportMemory(const Crew& crew) {
+    const auto request = [&](int) { return Request{.task = Task::PeerExport, .peer_bytes = bytes_}; };
+    const std::vector<BatchResult> results = bench_.askEach(crew, request, Stage::P2p);
+    for (const BatchResult& result : results) {
+      if (!result.incident) exports_.insert(result.replies.begin(), result.replies.end());
+    }
+    replace(results, false);
+  }
+
+  /// A worker is of no use after a hang or a CUDA error.
+  bool replace(const std::vector<BatchResult>& results, bool exportAgain) {
+    const std::vector<int> ranks = bench_.recordIncidents(crew_, results);
+    if (ranks.empty()) return false;
+    Crew failed;
+    for (int rank : ranks) {
+      failed.insert(crew_.extract(rank));
+      exports_.erase(rank);
+    }
+    bench_.stop(failed);
+    const Crew fresh = openCrew(bench_, ranks, Stage::P2p);
+    crew_.insert(fresh.begin(), fresh.end());
+    if (exportAgain) exportMemory(fresh);
+    return true;
+  }
+
+  void runRound(std::vector<Link> links) {
+    for (const Link& link : links)
+      results_.try_emplace(link, LinkResult{.link = link, .note = "not tested, after failures"});
+    std::erase_if(links, [&](const Link& link) { return !exports_.contains(link[0]) || !exports_.contains(link[1]); });
+    if (troubledRounds_ >= kMostTroubledRounds) return;
+
+    const uint64_t seed = bench_.nextSeed();
+    std::vector<Batch> copies;
+    for (const auto& [initiator, owner] : links) {
+      copies.push_back({{crew_.at(initiator),
+                         {.task = Task::PeerCopy,
+                          .peer = owner,
+                          .peer_pci = bench_.facts(owner).identity.pci,
+                          .seed = seed,
+                          .handle = exports_.at(owner).handle}}});
+    }
+    std::vector<BatchResult> results = perform(copies);
+    std::vector<Link> written;
+    std::vector<Batch> checks;
+    for (size_t i = 0; i < links.size(); ++i) {
+      const auto& [initiator, owner] = links[i];
+      LinkResult& result = results_[links[i]] = {.link = links[i], .staged_gbps = stagedGbps(links[i])};
+      if (!note(result, results[i])) continue;
+      written.push_back(links[i]);
+      checks.push_back({{crew_.at(owner), {.task = Task::PeerCheck, .peer = initiator, .seed = seed}}});
+    }
+    const std::vector<BatchResult> checked = perform(checks);
+    for (size_t i = 0; i < written.size(); ++i) {
+      if (note(results_[written[i]], checked[i])) judge(results_[written[i]]);
+    }
+    results.insert(results.end(), checked.begin(), checked.end());
+    if (replace(results, true)) ++troubledRounds_;
+  }
+
+  std::vector<BatchResult> perform(const std::vector<Batch>& batches) {
+    return bench_.fleet().perform(batches, Stage::P2p, bench_.fleet().deadlines());
+  }
+
+  /// Adds one side's answer to the link's result. False if that settles the link.
+  bool note(LinkResult& result, const BatchResult& batch) const {
+    if (batch.incident) {
+      const RankGroup& worker = batch.incident->groups.front();
+      // A frozen process says nothing about the link.
+      result.outcome = worker.role == Role::Frozen ? Outcome::NotApplicable : batch.incident->outcome;
+      result.note = describe(worker);
+      return false;
+    }
+    const Reply& reply = batch.replies.begin()->second;
+    result.access = reply.access;
+    result.note = reply.note;
+    for (const CopyResult& copy : reply.copies) {
+      if (copy.mismatch) result.wrong.push_back(copy);
+      if (copy.bytes == bytes_ && copy.seconds > 0) result.gbps[name(copy.method)] = gbps(copy.seconds);
+    }
+    return reply.access == PeerAccess::Mapped;
+  }
+
+  void judge(LinkResult& result) const {
+    const bool timeSliced = sharing_.contains(result.link[0]) || sharing_.contains(result.link[1]);
+    const bool slow = !timeSliced && result.bestGbps() < kSlowBelowStaged * result.staged_gbps;
+    result.outcome = !result.wrong.empty() ? Outcome::Corrupt : slow ? Outcome::Slow : Outcome::Pass;
+  }
+
+  /// Pairs that ran at the same time may have shared a switch.
+  void measureSlowLinksAlone() {
+    std::map<std::string, size_t> nextRound;
+    std::vector<std::vector<Link>> rounds;
+    for (const auto& [link, result] : results_) {
+      if (result.outcome != Outcome::Slow) continue;
+      const size_t round = nextRound[bench_.facts(link[0]).host]++;
+      rounds.resize(std::max(rounds.size(), round + 1));
+      rounds[round].push_back(link);
+    }
+    for (const std::vector<Link>& round : rounds) runRound(round);
+  }
+
+  [[nodiscard]] double gbps(double seconds) const {
+    return seconds > 0 ? static_cast<double>(bytes_) / seconds / 1e9 : 0;
+  }
+  [[nodiscard]] double stagedGbps(const Link& link) const {
+    return gbps(exports_.at(link[0]).to_host_seconds + exports_.at(link[1]).from_host_seconds);
+  }
+
+  Workbench& bench_;
+  Crew& crew_;
+  uint64_t bytes_;
+  std::set<int> sharing_;
+  std::map<int, Reply> exports_;
+  std::map<Link, LinkResult> results_;
+  int troubledRounds_ = 0;
+};
+
+Outcome worstOutcome(const Evidence& evidence) {
+  const auto incident = std::ranges::find(evidence.incidents, Stage::P2p, &Incident::stage);
+  if (incident != evidence.incidents.end()) return incident->outcome;
+  for (Outcome outcome : {Outcome::Corrupt, Outcome::Slow, Outcome::Pass}) {
+    if (std::ranges::count(evidence.links, outcome, &LinkResult::outcome) > 0) return outcome;
+  }
+  return Outcome::NotApplicable;
+}
+
+}  // namespace
+
+void runP2pStage(Workbench& bench, Crew& crew) {
+  Evidence& evidence = bench.evidence();
+  evidence.links = P2pStage(bench, crew).run();
+  evidence.stages[name(Stage::P2p)] = worstOutcome(evidence);
+}
+
+}  // namespace ncclprobe::repro

@@ -1,0 +1,217 @@
+#include "repro/stages/trial_runner.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "evidence/nccl_line.hpp"
+
+namespace ncclprobe::repro {
+namespace {
+
+constexpr size_t kMostWarnings = 12;
+
+/// Each row's time is the mean over the ranks, as in nccl-tests.
+std::vector<Measurement> averageRows(const std::map<int, Reply>& replies) {
+  std::vector<Measurement> rows = replies.empty() ? std::vector<Measurement>{} : replies.begin()->second.measurements;
+  for (const auto& [rank, reply] : replies) rows.resize(std::min(rows.size(), reply.measurements.size()));
+  for (size_t i = 0; i < rows.size(); ++i) {
+    rows[i].seconds = 0;
+    for (const auto& [rank, reply] : replies)
+      rows[i].seconds += reply.measurements[i].seconds / static_cast<double>(replies.size());
+  }
+  return rows;
+}
+
+std::optional<double> averageBusbw(const std::map<int, Reply>& replies) {
+  std::optional<Measurement> mean;
+  double seconds = 0;
+  for (const auto& [rank, reply] : replies) {
+    if (!reply.bandwidth) return std::nullopt;
+    mean = reply.bandwidth;
+    seconds += reply.bandwidth->seconds / static_cast<double>(replies.size());
+  }
+  if (!mean) return std::nullopt;
+  mean->seconds = seconds;
+  return withBandwidth(*mean, replies.size()).busbw;
+}
+
+void addDigests(Trial& trial, const std::map<int, Gathered>& gathered) {
+  std::set<std::string> transports;
+  std::set<std::string> networks;
+  std::set<std::string> seen;
+  for (int rank : trial.spec.ranks) {
+    const evidence::LogDigest& digest = gathered.at(rank).digest;
+    transports.insert(digest.transports.begin(), digest.transports.end());
+    networks.insert(digest.networks.begin(), digest.networks.end());
+    for (const std::string& line : digest.warnings) {
+      std::string shape(evidence::parseNcclLine(line).value_or(evidence::NcclLine{}).message.substr(0, 48));
+      std::erase_if(shape, [](unsigned char letter) { return std::isdigit(letter) != 0; });
+      if (seen.insert(shape).second) trial.warnings.push_back({rank, line});
+    }
+  }
+  std::ranges::stable_partition(trial.warnings, [](const RankLine& line) { return !evidence::isFallout(line.text); });
+  trial.warnings.resize(std::min(trial.warnings.size(), kMostWarnings));
+  trial.transports.assign(transports.begin(), transports.end());
+  trial.networks.assign(networks.begin(), networks.end());
+}
+
+}  // namespace
+
+struct TrialRunner::Running {
+  Trial trial;
+  Crew crew;
+  Request communicator;          ///< What UniqueId and Init share.
+  std::map<int, Reply> replies;  ///< To the latest request.
+  std::vector<Measurement> rows;
+};
+
+Trial TrialRunner::runBaseline(const TrialSpec& spec, Crew crew, const std::function<void()>& onInitPassed) {
+  const Instant start = now();
+  const Deadlines deadlines = bench_.fleet().deadlines();
+  Round round{{.trial = {.spec = spec}, .crew = std::move(crew)}};
+  Running& running = round.front();
+  if (running.crew.empty()) startWorkers(round, deadlines);
+  initialize(round, deadlines);
+  if (running.trial.outcome == Outcome::Pass) {
+    slowestStart_ = std::max(slowestStart_, since(start));
+    onInitPassed();
+  }
+  exercise(round, deadlines);
+
+  Evidence& evidence = bench_.evidence();
+  evidence.measurements.clear();
+  for (const Measurement& row : running.rows) evidence.measurements.push_back(withBandwidth(row, spec.ranks.size()));
+  const std::string folder = fmt::format("trial-{}", evidence.trials.size() + 1);
+  std::map<int, Gathered> gathered;
+  if (running.trial.incident) {
+    gathered = bench_.dump(running.crew, *running.trial.incident, folder);
+  } else {
+    gathered = bench_.sample(running.crew, evidence.trials.empty() ? folder : "");
+  }
+  return conclude(round, gathered, start).front();
+}
+
+std::vector<Trial> TrialRunner::runRound(const std::vector<TrialSpec>& specs) {
+  const Instant start = now();
+  Round round;
+  size_t largest = 0;
+  for (const TrialSpec& spec : specs) {
+    round.push_back({.trial = {.spec = spec}});
+    largest = std::max(largest, spec.ranks.size());
+  }
+  const Deadlines deadlines = searchDeadlines(largest);
+  startWorkers(round, deadlines);
+  initialize(round, deadlines);
+  if (std::ranges::none_of(round, [](const Running& running) { return running.trial.incident.has_value(); })) {
+    slowestStart_ = std::max(slowestStart_, since(start));
+  }
+  exercise(round, deadlines);
+  std::map<WorkerId, Wanted> digests;
+  for (const Running& running : round) {
+    for (const auto& [rank, worker] : running.crew) digests[worker] = {};
+  }
+  return conclude(round, bench_.fleet().gather(digests), start);
+}
+
+/// The first run has warmed the caches and shown how long a start takes here, so the search need not wait as long.
+Deadlines TrialRunner::searchDeadlines(size_t ranks) const {
+  Deadlines deadlines = bench_.fleet().deadlines();
+  const Seconds learned = Seconds(15 + 0.05 * static_cast<double>(ranks)) + 4 * slowestStart_;
+  if (!bench_.plan().init_timeout) deadlines.init = std::min(deadlines.init, std::max(learned, 2 * deadlines.stall));
+  return deadlines;
+}
+
+void TrialRunner::startWorkers(Round& round, const Deadlines& deadlines) {
+  for (Running& running : round) running.crew = bench_.start(running.trial.spec.ranks, running.trial.spec.change);
+  advance(round, Stage::Init, deadlines, [&](const Running& running, int rank, int) {
+    return bench_.identifyRequest(rank, running.trial.spec.change);
+  });
+  for (Running& running : round) {
+    for (const auto& [rank, reply] : running.replies) {
+      if (running.trial.incident || !reply.identity || !reply.identity->nccl_error) continue;
+      running.trial.outcome = Outcome::NotApplicable;
+      running.trial.note = fmt::format("rank {}: {}", rank, reply.identity->nccl_error->message);
+    }
+  }
+  advance(round, Stage::Init, deadlines, [](const Running&, int, int) { return Request{.task = Task::Open}; });
+}
+
+void TrialRunner::initialize(Round& round, const Deadlines& deadlines) {
+  for (Running& running : round) {
+    std::set<std::string> gpus;
+    const std::vector<int>& ranks = running.trial.spec.ranks;
+    for (int rank : ranks) gpus.insert(bench_.facts(rank).host + "/" + bench_.facts(rank).identity.gpu_uuid);
+    running.communicator = {.task = Task::UniqueId,
+                            .shares_gpu = gpus.size() < ranks.size(),
+                            .single_host = bench_.evidence().hostsOf(ranks).size() == 1,
+                            .ranks = static_cast<int>(ranks.size())};
+  }
+  advance(round, Stage::Init, deadlines, [](const Running& running, int, int index) {
+    return index == 0 ? std::optional(running.communicator) : std::nullopt;
+  });
+  advance(round, Stage::Init, deadlines, [](const Running& running, int, int index) {
+    Request request = running.communicator;
+    request.task = Task::Init;
+    request.handle = running.replies.begin()->second.handle;
+    request.rank = index;
+    return request;
+  });
+}
+
+void TrialRunner::exercise(Round& round, const Deadlines& deadlines) {
+  const uint64_t seed = bench_.nextSeed();
+  advance(round, Stage::Collective, deadlines, [&](const Running& running, int, int) {
+    const Workload& workload = running.trial.spec.workload;
+    return workload.collectives.empty()
+               ? std::nullopt
+               : std::optional(Request{.task = Task::Sweep, .seed = seed, .workload = workload});
+  });
+  for (Running& running : round) {
+    running.rows = averageRows(running.replies);
+    if (running.trial.outcome != Outcome::Pass || running.replies.empty()) continue;
+    running.trial.busbw = averageBusbw(running.replies);
+    running.trial.note = running.replies.begin()->second.note;
+    if (running.rows.empty()) running.trial.outcome = Outcome::NotApplicable;
+  }
+  advance(round, Stage::Init, deadlines, [](const Running&, int, int) { return Request{.task = Task::Teardown}; });
+}
+
+void TrialRunner::advance(Round& round, Stage stage, const Deadlines& deadlines,
+                          const std::function<std::optional<Request>(const Running&, int, int)>& request) {
+  std::vector<Running*> going;
+  std::vector<Batch> batches;
+  for (Running& running : round) {
+    if (running.trial.outcome != Outcome::Pass) continue;
+    going.push_back(&running);
+    Batch& batch = batches.emplace_back();
+    int index = 0;
+    for (int rank : running.trial.spec.ranks) {
+      if (auto asked = request(running, rank, index++)) batch.emplace_back(running.crew.at(rank), std::move(*asked));
+    }
+  }
+  std::vector<BatchResult> results = bench_.fleet().perform(batches, stage, deadlines);
+  for (size_t i = 0; i < going.size(); ++i) {
+    going[i]->replies = std::move(results[i].replies);
+    going[i]->trial.incident = results[i].incident;
+    if (results[i].incident) going[i]->trial.outcome = results[i].incident->outcome;
+  }
+}
+
+std::vector<Trial> TrialRunner::conclude(Round& round, const std::map<int, Gathered>& gathered, Instant start) {
+  ++rounds_;
+  Crew everyone;
+  std::vector<Trial> trials;
+  for (Running& running : round) {
+    everyone.merge(running.crew);
+    addDigests(running.trial, gathered);
+    running.trial.round = rounds_;
+    running.trial.seconds = since(start).count();
+    trials.push_back(running.trial);
+    bench_.evidence().trials.push_back(std::move(running.trial));
+  }
+  bench_.stop(everyone);
+  return trials;
+}
+
+}  // namespace ncclprobe::repro

@@ -1,0 +1,5 @@
+add_library(gpu_faults MODULE gpu-faults.c)
+set_target_properties(gpu_faults PROPERTIES PREFIX "" OUTPUT_NAME gpu-faults)
+target_include_directories(gpu_faults SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_compile_options(gpu_faults PRIVATE -O1)
+target_link_libraries(gpu_faults PRIVATE ${CMAKE_DL_LIBS})

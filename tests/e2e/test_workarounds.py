@@ -1,0 +1,62 @@
+"""From a fault to its proven workaround."""
+
+from .harness import ProbeTest
+
+P2P_OFF = {"NCCL_P2P_DISABLE": "1"}
+
+
+class Workarounds(ProbeTest):
+    def test_lost_peer_writes(self):
+        run = self.simulate("hang,transport=p2p")
+        self.assert_verdict(run, "failed", "p2p-broken")
+        self.assert_workaround(run, P2P_OFF)
+        self.assertEqual(run.report["stages"], {"preflight": "pass", "p2p": "corrupt", "init": "pass", "collective": "hang"})
+        self.assertIn("still lose data", run.report["workaround"]["caveats"][0])
+        self.assertLessEqual(len(run.stdout[run.stdout.index("FAILED") :].splitlines()), 24)
+        evidence = run.folder / "out" / "evidence"
+        self.assertIn("ranks 0-3: allreduce of 8 B, enqueued", (evidence / "steps.txt").read_text())
+        self.assertIn("libnccl", (evidence / "stacks.txt").read_text())
+        self.assertIn("via P2P", (evidence / "trial-1" / "rank-3.log").read_text())
+        self.assertIn("<gpu", (evidence / "trial-1" / "rank-0.topology.xml").read_text())
+
+    def test_nvls_is_tried_first(self):
+        run = self.simulate("error,transport=nvls")
+        self.assert_verdict(run, "failed", "nvls-broken")
+        self.assertEqual(run.report["trials"][1]["settings"], {"NCCL_NVLS_ENABLE": "0"})
+
+    def test_infiniband(self):
+        run = self.simulate("hosts=2;corrupt,transport=ib")
+        self.assert_verdict(run, "failed", "ib-transport-broken")
+        self.assert_workaround(run, {"NCCL_IB_DISABLE": "1"})
+
+    def test_two_broken_transports_need_two_settings(self):
+        run = self.simulate("corrupt,transport=p2p;corrupt,transport=shm")
+        self.assert_workaround(run, P2P_OFF | {"NCCL_SHM_DISABLE": "1"})
+        self.assertIn("shm-transport-broken", run.ids)
+
+    def test_the_users_settings_are_the_baseline(self):
+        run = self.simulate("crash,transport=shm", environment=P2P_OFF)
+        self.assert_verdict(run, "failed", "shm-transport-broken")
+        self.assert_workaround(run, {"NCCL_SHM_DISABLE": "1"})
+
+    def test_broken_p2p_that_the_user_avoids_is_degraded(self):
+        run = self.simulate("hang,transport=p2p", environment=P2P_OFF)
+        self.assert_verdict(run, "degraded", "p2p-broken")
+        self.assertIn("still lose data", run.finding["caveat"])
+
+    def test_differing_settings_blame_no_hardware(self):
+        run = self.simulate("healthy", per_rank={1: {"NCCL_BUFFSIZE": "1048576"}})
+        self.assert_verdict(run, "failed", "settings-differ")
+        self.assertIn("wrong data at 64 KiB", run.finding["title"])
+        self.assertEqual({one["scope"] for one in run.report["findings"] if one["severity"] != "info"}, {"config"})
+        self.assert_workaround(run, {"NCCL_BUFFSIZE": None})
+
+    def test_a_fault_that_nothing_cures(self):
+        run = self.simulate("corrupt,stage=collective,min-bytes=4K")
+        self.assert_verdict(run, "failed", "data-corrupt")
+        self.assertIsNone(run.report["workaround"])
+
+    def test_no_bisect(self):
+        run = self.simulate("hang,stage=init", "--no-bisect", "--init-timeout", "3")
+        self.assert_verdict(run, "failed", "nccl-hang")
+        self.assertEqual((len(run.report["trials"]), run.report["stages"]["init"]), (1, "hang"))

@@ -12,8 +12,11 @@ namespace ncclprobe::app {
 namespace {
 
 int dispatch(const Arguments& arguments) {
-  const std::map<std::string, int (*)(const Arguments&)> commands{{kWorkerRole, workerCommand},
-                                                                  {kUnwinderRole, unwinderCommand}};
+  const std::map<std::string, int (*)(const Arguments&)> commands{
+      {"explain", explainCommand},
+      {kWorkerRole, workerCommand},
+      {kUnwinderRole, unwinderCommand},
+  };
   const auto command = arguments.empty() ? commands.end() : commands.find(arguments.front());
   if (command == commands.end()) return probeCommand(arguments);
   return command->second({arguments.begin() + 1, arguments.end()});

@@ -4,18 +4,23 @@
 
 namespace ncclprobe::diagnosis {
 
-bool Case::found(std::string_view id) const { return std::ranges::count(earlier, id, &Finding::id) > 0; }
-
 const std::vector<Cause>& catalogue() {
   static const std::vector<Cause> kCauses = [] {
     std::vector<Cause> all;
-    // Symptoms come after causes: they speak only of failures that no cause explains.
-    for (auto family : {deviceCauses, peerCauses, settingCauses, transportCauses, symptomCauses, runCauses}) {
+    for (auto family : {hostCauses, communicationCauses, jobCauses, runCauses}) {
       for (const Cause& cause : family()) all.push_back(cause);
     }
     return all;
   }();
   return kCauses;
+}
+
+const Cause& causeById(std::string_view id) {
+  const auto found = std::ranges::find(catalogue(), id, &Cause::id);
+  if (found == catalogue().end()) {
+    throw Error(ErrorKind::Usage, "no cause has the id '" + std::string(id) + "'; 'ncclprobe explain' lists them");
+  }
+  return *found;
 }
 
 }  // namespace ncclprobe::diagnosis

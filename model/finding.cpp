@@ -9,6 +9,6 @@ NCCLPROBE_JSON_ENUM(Confidence)
 NCCLPROBE_JSON_ENUM(Scope)
 NCCLPROBE_JSON_FIELDS(Explanation, confidence, text)
 NCCLPROBE_JSON_FIELDS(Finding, id, severity, confidence, scope, title, cause, fix, evidence, ranks, hosts, links,
-                      caveat, untested)
+                      caveat, explains, settle, untested)
 
 }  // namespace ncclprobe

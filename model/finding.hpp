@@ -41,6 +41,9 @@ struct Finding {
   std::vector<std::string> hosts;
   std::vector<Link> links;
   std::string caveat;     ///< What stays wrong, whatever the workaround.
+  std::string explains;   ///< The id of the symptom that this is a cause of.
+  std::string settle;     ///< A command that would settle a suspicion.
+  int weight = 0;         ///< Among findings that are equally severe and certain, the heavier comes first. Not saved.
   bool untested = false;  ///< It kept the tests from running, and is no fault of the system under test.
 };
 NCCLPROBE_JSON(Finding);

@@ -110,6 +110,7 @@ std::string verdictText(const Report& report, const std::string& location) {
     text += row("Mind", leading->caveat);
   }
   if (leading != nullptr) text += row("Fix", fmt::format("{} [{}]", leading->fix, leading->id), 3);
+  if (leading != nullptr && !leading->settle.empty()) text += commandRow("To settle it", leading->settle);
   if (verdict.reproducer) text += commandRow("Reproduce", verdict.reproducer->command);
   text += otherFindingRows(verdict, leading);
   if (!location.empty()) text += commandRow("Report", location);

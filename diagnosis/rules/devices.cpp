@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "diagnosis/catalogue.hpp"
+#include "diagnosis/rule.hpp"
 #include "diagnosis/trial_facts.hpp"
 #include "model/text.hpp"
 
@@ -172,30 +172,15 @@ Findings gpusMissing(const Case& seen) {
 
 }  // namespace
 
-std::vector<Cause> deviceCauses() {
+std::vector<Rule> deviceRules() {
   return {
-      {"no-gpu", Scope::Config, "A rank has no GPU",
-       "CUDA shows no device. If that is so for every rank, nothing is tested; if other ranks have one, it is a "
-       "failure.",
-       "check CUDA_VISIBLE_DEVICES and the GPUs that the scheduler or container gives to that rank", noGpu},
-      {"driver-unusable", Scope::Host, "NVIDIA hardware without a working driver",
-       "The host has NVIDIA GPUs or their kernel module, but CUDA fails to start.",
-       "install or reload the NVIDIA driver, and read dmesg; in a container, start it with GPU access", driverUnusable},
-      {"build-too-new", Scope::Config, "This build of ncclprobe is too new for the driver",
-       "The CUDA runtime inside ncclprobe needs a newer driver. That says nothing about your own job.",
-       "build ncclprobe with an older CUDA toolkit; a CUDA 12 build runs on drivers from 525 on", buildTooNew},
-      {"gpu-busy", Scope::Config, "Another job is using the GPUs",
-       "Testing beside a running job would slow it, could exhaust its memory, and would give wrong timings.",
-       "wait for that job to end, or add --allow-busy", gpuBusy},
-      {"too-many-ranks", Scope::Config, "More ranks than GPUs", "Two ranks of this probe were given the same GPU.",
-       "start one rank for each GPU, or add --share-gpu", tooManyRanks},
-      {"gpus-missing", Scope::Host, "Fewer GPUs than expected",
-       "A host has fewer working GPUs than --expect-gpus asks for.",
-       "compare lspci with nvidia-smi -L, and look for Xid lines in dmesg; reboot, then reseat or replace",
-       gpusMissing},
-      {"nccl-missing", Scope::Config, "NCCL cannot be loaded",
-       "The loader did not find libnccl.so.2, or found one that needs libraries that this host lacks.",
-       "name the library with --nccl-lib PATH, or add its folder to LD_LIBRARY_PATH", ncclMissing},
+      {"no-gpu", noGpu},
+      {"driver-unusable", driverUnusable},
+      {"build-too-new", buildTooNew},
+      {"gpu-busy", gpuBusy},
+      {"too-many-ranks", tooManyRanks},
+      {"gpus-missing", gpusMissing},
+      {"nccl-missing", ncclMissing},
   };
 }
 

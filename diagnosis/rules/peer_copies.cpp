@@ -1,8 +1,8 @@
 // What the raw copies between GPUs show.
 #include <fmt/core.h>
 
-#include "diagnosis/catalogue.hpp"
 #include "diagnosis/link_culprits.hpp"
+#include "diagnosis/rule.hpp"
 #include "diagnosis/trial_facts.hpp"
 #include "model/text.hpp"
 
@@ -96,21 +96,11 @@ Findings p2pUnavailable(const Case& seen) {
 
 }  // namespace
 
-std::vector<Cause> peerCauses() {
+std::vector<Rule> peerRules() {
   return {
-      {"p2p-broken", Scope::Link, "Copies between GPUs are lost or wrong",
-       "CUDA grants peer access, but a verified copy does not arrive. NCCL then connects without an error and spins in "
-       "its first collective.",
-       "on bare metal, boot with the IOMMU off or iommu=pt and turn ACS off in the BIOS; if it stays, try another "
-       "driver and send this report to the server vendor",
-       p2pBroken},
-      {"p2p-slow", Scope::Link, "Copies between GPUs are slow",
-       "A direct copy, measured alone, reaches less than half the speed of one staged through host memory.",
-       "update the BIOS and turn ACS off in it; until then, compare your job's speed with NCCL_P2P_DISABLE=1", p2pSlow},
-      {"p2p-unavailable", Scope::Link, "Some GPU pairs were not tested directly",
-       "Many machines have no peer access between some GPUs, and NCCL then goes through host memory. A pair whose GPUs "
-       "are hidden from each other may not be testable.",
-       "none needed; to test hidden pairs, let every rank see all GPUs of its host", p2pUnavailable},
+      {"p2p-broken", p2pBroken},
+      {"p2p-slow", p2pSlow},
+      {"p2p-unavailable", p2pUnavailable},
   };
 }
 

@@ -1,7 +1,7 @@
 // The limits of the run itself.
 #include <fmt/core.h>
 
-#include "diagnosis/catalogue.hpp"
+#include "diagnosis/rule.hpp"
 #include "model/text.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -52,27 +52,10 @@ Findings workloadSkipped(const Case& seen) {
 
 }  // namespace
 
-std::vector<Cause> runCauses() {
+std::vector<Rule> runRules() {
   return {
-      {"worker-unkillable", Scope::Host, "A process outlives SIGKILL",
-       "It is stuck inside the kernel, most often in the GPU driver.", "reboot the host", unkillable},
-      {"contact-lost", Scope::Fabric, "The ranks lost contact with each other",
-       "A supervisor died or froze, or MPI's network failed. Silence does not show which side is at fault, so nobody "
-       "is blamed.",
-       "run it again; if it recurs, look at the launcher's messages and at the network between the hosts", contactLost},
-      {"mpi-stalled", Scope::Config, "MPI does not start",
-       "MPI_Init never returned, so nothing was tested. NCCL has no part in this.",
-       "check that every rank was started and that a plain MPI program runs; name the network with --mca "
-       "btl_tcp_if_include",
-       mpiStalled},
-      {"ended-early", Scope::Config, "The run did not finish",
-       "A signal, the time budget or an error of ncclprobe's own ended it.",
-       "run it again, with a larger --budget if that ran out", endedEarly},
-      {"single-rank", Scope::Config, "No communication was tested", "One rank has nobody to talk to.",
-       "start one rank for each GPU, on two or more GPUs", singleRank},
-      {"workload-skipped", Scope::Config, "A type or operator is not available",
-       "This NCCL or GPU lacks something that was asked for.", "choose another -d or -o, or a newer NCCL",
-       workloadSkipped},
+      {"worker-unkillable", unkillable}, {"contact-lost", contactLost}, {"mpi-stalled", mpiStalled},
+      {"ended-early", endedEarly},       {"single-rank", singleRank},   {"workload-skipped", workloadSkipped},
   };
 }
 

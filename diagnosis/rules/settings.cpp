@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "diagnosis/catalogue.hpp"
+#include "diagnosis/rule.hpp"
 #include "diagnosis/trial_facts.hpp"
 #include "model/text.hpp"
 
@@ -47,14 +47,9 @@ Findings settingsDiffer(const Case& seen) {
 
 }  // namespace
 
-std::vector<Cause> settingCauses() {
+std::vector<Rule> settingRules() {
   return {
-      {"settings-differ", Scope::Config, "NCCL's settings differ between ranks",
-       "NCCL does not compare most settings across ranks. A difference can hang a job, or give wrong sums with no "
-       "error.",
-       "give every rank the same value (mpirun forwards only what -x names); check /etc/nccl.conf and ~/.nccl.conf on "
-       "each host",
-       settingsDiffer},
+      {"settings-differ", settingsDiffer},
   };
 }
 

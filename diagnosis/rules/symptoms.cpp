@@ -1,7 +1,7 @@
 // What went wrong, where no cause was found.
 #include <fmt/core.h>
 
-#include "diagnosis/catalogue.hpp"
+#include "diagnosis/rule.hpp"
 #include "diagnosis/trial_facts.hpp"
 #include "model/text.hpp"
 
@@ -110,33 +110,17 @@ Findings dataCorrupt(const Case& seen) { return unexplained(seen, Outcome::Corru
 
 }  // namespace
 
-std::vector<Cause> symptomCauses() {
+std::vector<Rule> symptomRules() {
   return {
-      {"rank-frozen", Scope::Host, "A rank's process stopped running",
-       "The process was stopped by a signal, or none of its threads ran any more. The other ranks only wait for it.",
-       "find what stopped it: a debugger, a signal, a frozen cgroup, or a host that is out of memory", rankFrozen},
-      {"rank-crashed", Scope::Host, "A rank's process died",
-       "The process ended by a signal or exited. The other ranks only lost their peer.",
-       "read that rank's log, and dmesg on its host for the OOM killer and Xid lines", rankCrashed},
-      {"rank-absent", Scope::Application, "A rank never joined a collective",
-       "The other ranks wait in a call that this rank has not made.",
-       "look at that rank's stack: it is busy or blocked elsewhere", rankAbsent},
-      {"gpu-failed", Scope::Gpu, "A GPU fails on its own",
-       "Opening the GPU or using its own memory failed or hung, with no other rank involved.",
-       "look for Xid lines in dmesg, then reset the GPU or reboot; if it stays, replace the GPU", gpuFailed},
-      {"inspection-failed", Scope::Host, "A host's facts could not be read",
-       "NVML hung or crashed, as it does when a GPU has fallen off the bus. NCCL uses NVML too.",
-       "see whether nvidia-smi answers on that host, and look for Xid lines in dmesg", inspectionFailed},
-      {"stall-not-repeated", Scope::Fabric, "A stall that did not come back",
-       "One run stalled and all later ones passed: a rare fault, or a host that was very busy for a moment.",
-       "run again with --repeat 50, and a --budget to match", stallNotRepeated},
-      {"nccl-hang", Scope::Fabric, "NCCL hangs", "Ranks wait inside NCCL and make no progress. No workaround is known.",
-       "send this report to NVIDIA or your vendor", ncclHang},
-      {"nccl-error", Scope::Fabric, "NCCL reports an error", "A call failed, and no workaround is known.",
-       "start from the first warning in the evidence; send this report to NVIDIA or your vendor", ncclError},
-      {"data-corrupt", Scope::Fabric, "A collective gives wrong data",
-       "NCCL reported success, but the result is wrong. No workaround is known.",
-       "do not train on these ranks; send this report to NVIDIA or your vendor", dataCorrupt},
+      {"rank-frozen", rankFrozen},
+      {"rank-crashed", rankCrashed},
+      {"rank-absent", rankAbsent},
+      {"gpu-failed", gpuFailed},
+      {"inspection-failed", inspectionFailed},
+      {"stall-not-repeated", stallNotRepeated},
+      {"nccl-hang", ncclHang},
+      {"nccl-error", ncclError},
+      {"data-corrupt", dataCorrupt},
   };
 }
 

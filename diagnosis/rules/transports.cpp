@@ -1,7 +1,7 @@
 // Failures that go away when one of NCCL's transports is switched off.
 #include <fmt/core.h>
 
-#include "diagnosis/catalogue.hpp"
+#include "diagnosis/rule.hpp"
 #include "diagnosis/trial_facts.hpp"
 #include "model/text.hpp"
 
@@ -62,33 +62,11 @@ Findings netTransport(const Case& seen) { return blameTransport(seen, "sockets-o
 
 }  // namespace
 
-std::vector<Cause> transportCauses() {
+std::vector<Rule> transportRules() {
   return {
-      {"shm-too-small", Scope::Config, "/dev/shm is too small",
-       "NCCL's SHM transport needs about 10 MB for each connection, and Docker gives a container 64 MB.",
-       "enlarge /dev/shm: docker run --shm-size=1g or --ipc=host; on Kubernetes, an emptyDir with medium: Memory",
-       shmTooSmall},
-      {"nvls-broken", Scope::Host, "NCCL fails while NVLS is on",
-       "NVLS reduces inside the NVSwitch. It needs a healthy Fabric Manager, and usually shows only with three or more "
-       "GPUs.",
-       "stop all jobs, reset the GPUs and restart nvidia-fabricmanager, or reboot", nvlsTransport},
-      {"p2p-transport-broken", Scope::Host, "NCCL fails over P2P",
-       "NCCL passes only with P2P off, and no raw peer copy was seen to fail. NCCL maps memory in ways of its own "
-       "(cuMem), "
-       "so its version and the driver are suspects too.",
-       "try another NCCL and another driver; if it stays, check ACS and the IOMMU and send this report to NVIDIA",
-       p2pTransport},
-      {"shm-transport-broken", Scope::Host, "NCCL fails over shared host memory",
-       "NCCL passes only with its SHM transport off.",
-       "check that all ranks of a host share one /dev/shm and that nothing cleans it; try NCCL_CUMEM_HOST_ENABLE=0",
-       shmTransport},
-      {"ib-transport-broken", Scope::Fabric, "NCCL fails over InfiniBand or RoCE",
-       "NCCL passes only over sockets, which are much slower.",
-       "check the ports (ibstat), the GID index and the MTU, and run ib_write_bw between the hosts", ibTransport},
-      {"net-transport-broken", Scope::Fabric, "NCCL fails over its network plugin",
-       "NCCL passes only with the plugin unloaded and sockets in its place, which are much slower.",
-       "check that the plugin matches this NCCL and is the same on every host, and test the fabric with its own tools",
-       netTransport},
+      {"shm-too-small", shmTooSmall},         {"nvls-broken", nvlsTransport},
+      {"p2p-transport-broken", p2pTransport}, {"shm-transport-broken", shmTransport},
+      {"ib-transport-broken", ibTransport},   {"net-transport-broken", netTransport},
   };
 }
 

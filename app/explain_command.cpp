@@ -1,0 +1,50 @@
+#include <fmt/core.h>
+
+#include "app/console.hpp"
+#include "app/flags.hpp"
+#include "diagnosis/catalogue.hpp"
+#include "report/layout.hpp"
+
+namespace ncclprobe::app {
+namespace {
+
+using diagnosis::Cause;
+
+std::string describeCause(const Cause& cause) {
+  return fmt::format("{}: {}\n", cause.id, cause.summary) + report::hanging("  What   ", cause.explanation) +
+         report::hanging("  Fix    ", cause.fix) + report::hanging("  Scope  ", name(cause.scope));
+}
+
+std::string markdownPage() {
+  std::string page =
+      "# Causes\n\nEvery finding has one of these ids, and an id never changes. `ncclprobe explain --markdown` writes "
+      "this page.\n\n"
+      "| Id | Scope | What it is | Fix |\n|---|---|---|---|\n";
+  for (const Cause& cause : diagnosis::catalogue()) {
+    page += fmt::format("| `{}` | {} | **{}.** {} | {} |\n", cause.id, name(cause.scope), cause.summary,
+                        cause.explanation, cause.fix);
+  }
+  return page;
+}
+
+}  // namespace
+
+int explainCommand(const Arguments& arguments) {
+  bool help = false;
+  bool markdown = false;
+  const std::vector<Flag> flags{{"markdown", "", "print all causes as a Markdown page", turnOn(markdown)},
+                                {"help,h", "", "print this", turnOn(help)}};
+  const Arguments ids = parseFlags(flags, arguments);
+  if (help) {
+    say("Usage: ncclprobe explain [ID]...\n\nLists the known causes, or describes those named.\n\n" + flagsHelp(flags));
+  } else if (markdown) {
+    say(markdownPage());
+  } else if (ids.empty()) {
+    for (const Cause& cause : diagnosis::catalogue()) say(fmt::format("{:<24} {}\n", cause.id, cause.summary));
+  } else {
+    for (const std::string& id : ids) say(describeCause(diagnosis::causeById(id)));
+  }
+  return 0;
+}
+
+}  // namespace ncclprobe::app

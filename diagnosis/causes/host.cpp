@@ -1,0 +1,111 @@
+#include "diagnosis/catalogue.hpp"
+
+namespace ncclprobe::diagnosis {
+
+std::vector<Cause> hostCauses() {
+  return {
+      {"no-gpu", Scope::Config, "A rank has no GPU",
+       "CUDA shows no device. If that is so for every rank, nothing is tested; if other ranks have one, it is a "
+       "failure.",
+       "check CUDA_VISIBLE_DEVICES and the GPUs that the scheduler or container gives to that rank"},
+      {"driver-unusable", Scope::Host, "NVIDIA hardware without a working driver",
+       "The host has NVIDIA GPUs or their kernel module, but CUDA fails to start.",
+       "install or reload the NVIDIA driver, and read dmesg; in a container, start it with GPU access"},
+      {"build-too-new", Scope::Config, "This build of ncclprobe is too new for the driver",
+       "The CUDA runtime inside ncclprobe needs a newer driver. That says nothing about your own job.",
+       "build ncclprobe with an older CUDA toolkit; a CUDA 12 build runs on drivers from 525 on"},
+      {"gpu-busy", Scope::Config, "Another job is using the GPUs",
+       "Testing beside a running job would slow it, could exhaust its memory, and would give wrong timings.",
+       "wait for that job to end, or add --allow-busy"},
+      {"too-many-ranks", Scope::Config, "More ranks than GPUs", "Two ranks of this probe were given the same GPU.",
+       "start one rank for each GPU, or add --share-gpu"},
+      {"gpus-missing", Scope::Host, "Fewer GPUs than expected",
+       "A host has fewer working GPUs than --expect-gpus asks for.",
+       "compare lspci with nvidia-smi -L, and look for Xid lines in dmesg; reboot, then reseat or replace"},
+      {"nccl-missing", Scope::Config, "NCCL cannot be loaded",
+       "The loader did not find libnccl.so.2, or found one that needs libraries that this host lacks.",
+       "name the library with --nccl-lib PATH, or add its folder to LD_LIBRARY_PATH"},
+      {"driver-too-old", Scope::Host, "The driver is too old for the CUDA in use",
+       "CUDA error 35 with the driver's libraries present. CUDA 12 needs driver 525, and CUDA 13 needs 580; a newer "
+       "minor version is fine.",
+       "update the driver, install the cuda-compat package (data-centre GPUs), or use an older image or an NCCL built "
+       "for this driver's CUDA"},
+      {"driver-library-missing", Scope::Config, "The driver's libraries are not in the container",
+       "CUDA error 35 although the kernel module is new enough: libcuda.so.1 cannot be loaded, or only its stub can.",
+       "start the container with GPU access (docker run --gpus all, apptainer --nv), with compute in "
+       "NVIDIA_DRIVER_CAPABILITIES"},
+      {"driver-mismatch", Scope::Host, "libcuda and the kernel module do not match",
+       "CUDA error 803 or 804, or NVML's version mismatch: the driver was updated without a reboot, or a compat "
+       "library is in the way.",
+       "reboot after a driver update; take CUDA's compat folder off LD_LIBRARY_PATH unless this GPU supports it"},
+      {"mixed-libraries", Scope::Config, "Different versions of CUDA, cuDNN or NCCL are on the path",
+       "A program can load parts of each, and then fails in ways that get blamed on the GPU. The probe's own tests "
+       "cannot clear this.",
+       "keep one version of each on LD_LIBRARY_PATH; with pip's libraries, take the system's CUDA and cuDNN off the "
+       "path"},
+      {"nccl-too-old", Scope::Config, "NCCL is older than the GPU",
+       "An NCCL built before this GPU existed can fail with illegal memory accesses, sometimes only at larger sizes.",
+       "upgrade to a newer NCCL, built with a CUDA that knows this GPU"},
+      {"nccl-regression", Scope::Config, "This NCCL release fails where another works",
+       "All ranks have the same version, and nothing else explains the failure.",
+       "use another NCCL release, and send this report to NVIDIA"},
+      {"mig", Scope::Config, "MIG is on",
+       "Before driver R570, a process that sees a MIG device sees only that one, and no whole GPU beside it. NCCL does "
+       "not support MIG devices.",
+       "turn MIG off (nvidia-smi -i N -mig 0), or give the job only whole GPUs, selected by UUID"},
+      {"gpus-hidden", Scope::Config, "Fewer GPUs are visible than were asked for",
+       "CUDA_VISIBLE_DEVICES names GPUs that CUDA does not show, or the host has GPUs that were not tested.",
+       "compare CUDA_VISIBLE_DEVICES with nvidia-smi -L; CUDA drops every entry after the first invalid one"},
+      {"duplicate-gpu", Scope::Application, "Two ranks of a job use the same GPU",
+       "NCCL refuses a communicator with a duplicate GPU.",
+       "choose each process's device by its local rank, before NCCL starts"},
+      {"compute-mode", Scope::Config, "A GPU's compute mode keeps processes out",
+       "In exclusive mode a second process gets CUDA error 46; in prohibited mode every process does.",
+       "nvidia-smi -c DEFAULT, or use one process for each GPU"},
+      {"gpu-hardware", Scope::Gpu, "A GPU or NVLink has a hardware fault",
+       "A lost GPU, an Xid that points to hardware, uncorrectable ECC errors or dead NVLinks. CUDA_VISIBLE_DEVICES "
+       "does not hide a lost GPU from NCCL.",
+       "reboot; if it comes back, reseat or replace the hardware, and send nvidia-bug-report.sh to the vendor"},
+      {"gpu-out-of-memory", Scope::Application, "The GPU has no memory left for NCCL",
+       "NCCL allocates buffers when it connects, which can be long after the framework has taken the memory.",
+       "leave a few GB free, or lower NCCL_BUFFSIZE or NCCL_MAX_NCHANNELS"},
+      {"pcie-narrow", Scope::Gpu, "A GPU's PCIe link is narrower than it can be",
+       "The link trained to fewer lanes than both ends support. A low speed alone means nothing: idle GPUs lower it.",
+       "reseat the GPU and its riser, and check the slot's bifurcation in the BIOS"},
+      {"acs-iommu", Scope::Host, "ACS or the IOMMU is in the way of peer traffic",
+       "Both send PCIe traffic between GPUs up to the CPU, where it is slowed or dropped. Many machines work with them "
+       "on, so only a verified copy settles it.",
+       "on bare metal, boot with the IOMMU off or iommu=pt and turn ACS off in the BIOS (setpci is lost at reboot); a "
+       "VM needs ACS, so enable ATS"},
+      {"p2p-driver", Scope::Host, "The driver offers P2P that does not work",
+       "Some drivers (545, possibly 560) report peer access between GeForce cards that have none. It looks just like "
+       "ACS.",
+       "install another driver; until then, set NCCL_P2P_DISABLE=1"},
+      {"fabric-manager", Scope::Host, "Fabric Manager is not running, or has faulted",
+       "NVSwitch systems need it. Without it CUDA fails with error 802; restarted without a GPU reset, it breaks NVLS.",
+       "start nvidia-fabricmanager in the driver's version; if it runs, stop it, reset the GPUs and start it again, or "
+       "reboot"},
+      {"imex-channel", Scope::Config, "Multi-node NVLink lacks its IMEX channel",
+       "The GPUs are in an NVLink clique, but the job cannot open an IMEX channel.",
+       "run nvidia-imex on all nodes and grant /dev/nvidia-caps-imex-channels/channel0; until then, set "
+       "NCCL_MNNVL_ENABLE=0"},
+      {"cumem-host", Scope::Host, "cuMem host memory does not work",
+       "From 2.24, the SHM transport allocates through cuMem. That fails on NUMA nodes without memory, and in "
+       "containers that may not ask about NUMA.",
+       "set NCCL_CUMEM_HOST_ENABLE=0, or run the container with --cap-add SYS_NICE; a newer NCCL falls back by itself"},
+      {"open-files", Scope::Config, "Too few open files are allowed",
+       "NCCL needs descriptors for every peer, channel and communicator.",
+       "raise ulimit -n (nofile) in the launched ranks, and destroy communicators that are no longer used"},
+      {"locked-memory", Scope::Config, "Too little memory may be locked",
+       "InfiniBand pins memory. The limit that counts is the one inside the launched rank, not that of a login shell.",
+       "set ulimit -l unlimited for the ranks: --ulimit memlock=-1 in Docker, LimitMEMLOCK=infinity for slurmd"},
+      {"cpu-binding", Scope::Config, "A rank is bound to too few CPUs, or to far ones",
+       "NCCL's proxy threads then share one core, or run on the other socket. Everything passes, only slower.",
+       "launch with --bind-to none or --cpu-bind=none, or bind each rank to several cores near its GPU"},
+      {"peers-hidden", Scope::Config, "The scheduler hides a host's GPUs from each other",
+       "With one GPU in each cgroup, NCCL cannot use P2P or NVLink between them.",
+       "in Slurm, use --gpus-per-node instead of --gpus-per-task"},
+  };
+}
+
+}  // namespace ncclprobe::diagnosis

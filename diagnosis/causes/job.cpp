@@ -1,0 +1,63 @@
+#include "diagnosis/catalogue.hpp"
+
+namespace ncclprobe::diagnosis {
+
+std::vector<Cause> jobCauses() {
+  return {
+      {"settings-differ", Scope::Config, "NCCL's settings differ between ranks",
+       "NCCL does not compare most settings across ranks. A difference can hang a job, or give wrong sums with no "
+       "error.",
+       "give every rank the same value (mpirun forwards only what -x names); check /etc/nccl.conf and ~/.nccl.conf on "
+       "each host"},
+      {"nccl-version-differs", Scope::Config, "Ranks load different NCCL versions",
+       "Init then fails with an obscure message, or hangs. Only NCCL 2.23 and later say so themselves.",
+       "use one NCCL version everywhere, pip's and the system's copies included"},
+      {"network-differs", Scope::Config, "Ranks use different networks or plugins",
+       "Each group of hosts passes alone, and a mix hangs or fails.",
+       "install the same plugin and working InfiniBand on every host; until then, set NCCL_IB_DISABLE=1 and "
+       "NCCL_NET_PLUGIN=none"},
+      {"hardware-differs", Scope::Config, "The hosts have mixed hardware",
+       "With mixed GPUs or CPUs, ranks can choose different algorithms at some size, and hang or give wrong results.",
+       "use uniform hosts or a newer NCCL; until then, pin both NCCL_ALGO and NCCL_PROTO"},
+      {"driver-differs", Scope::Config, "The hosts have different drivers",
+       "This usually works, but NCCL turns features on by the driver version, so ranks can disagree.",
+       "install one driver version on all hosts"},
+      {"bad-setting", Scope::Config, "A setting has a value that NCCL cannot use",
+       "An unknown word, an impossible choice of algorithm or network, or a word such as true, which NCCL reads as 0.",
+       "correct or unset it"},
+      {"ll128", Scope::Config, "The LL128 protocol corrupts data or hangs",
+       "LL128 is safe only on some hardware. NCCL_PROTO=LL128, ^LL and ^Simple all force it past NCCL's own check.",
+       "set NCCL_PROTO=^LL128, and do not force LL128; try a newer NCCL"},
+      {"collective-mismatch", Scope::Application, "Ranks make different calls",
+       "At the same place in their sequence, ranks differ in collective, size, type, operator or root. The job hangs, "
+       "or runs on with wrong data.",
+       "make every rank issue the same calls in the same order; look for branches that depend on the rank or its data"},
+      {"rank-frozen", Scope::Host, "A rank's process stopped running",
+       "The process was stopped by a signal, or none of its threads ran any more. The other ranks only wait for it.",
+       "find what stopped it: a debugger, a signal, a frozen cgroup, or a host that is out of memory"},
+      {"rank-crashed", Scope::Host, "A rank's process died",
+       "The process ended by a signal or exited. The other ranks only lost their peer.",
+       "read that rank's log, and dmesg on its host for the OOM killer and Xid lines"},
+      {"rank-absent", Scope::Application, "A rank never joined a collective",
+       "The other ranks wait in a call that this rank has not made.",
+       "look at that rank's stack: it is busy or blocked elsewhere"},
+      {"gpu-failed", Scope::Gpu, "A GPU fails on its own",
+       "Opening the GPU or using its own memory failed or hung, with no other rank involved.",
+       "look for Xid lines in dmesg, then reset the GPU or reboot; if it stays, replace the GPU"},
+      {"inspection-failed", Scope::Host, "A host's facts could not be read",
+       "NVML hung or crashed, as it does when a GPU has fallen off the bus. NCCL uses NVML too.",
+       "see whether nvidia-smi answers on that host, and look for Xid lines in dmesg"},
+      {"stall-not-repeated", Scope::Fabric, "A stall that did not come back",
+       "One run stalled and all later ones passed: a rare fault, or a host that was very busy for a moment.",
+       "run again with --repeat 50, and a --budget to match"},
+      {"nccl-hang", Scope::Fabric, "NCCL hangs", "Ranks wait inside NCCL and make no progress. No workaround is known.",
+       "send this report to NVIDIA or your vendor"},
+      {"nccl-error", Scope::Fabric, "NCCL reports an error", "A call failed, and no workaround is known.",
+       "start from the first warning in the evidence; send this report to NVIDIA or your vendor"},
+      {"data-corrupt", Scope::Fabric, "A collective gives wrong data",
+       "NCCL reported success, but the result is wrong. No workaround is known.",
+       "do not train on these ranks; send this report to NVIDIA or your vendor"},
+  };
+}
+
+}  // namespace ncclprobe::diagnosis

@@ -1,0 +1,7 @@
+#include "diagnosis/rule.hpp"
+
+namespace ncclprobe::diagnosis {
+
+std::vector<Rule> logRules() { return {}; }
+
+}  // namespace ncclprobe::diagnosis

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/host.hpp"
+#include "model/logs.hpp"
 #include "model/plan.hpp"
 #include "model/process.hpp"
 #include "model/rank.hpp"
@@ -66,6 +67,7 @@ struct Evidence {
   std::vector<StackGroup> stacks;  ///< At the first failure of each stage.
   std::vector<int> unkillable_ranks;
   std::optional<EarlyEnd> early_end;
+  std::optional<LogFacts> logs;         ///< Of the text that was analyzed, or of the first trial that failed.
   std::vector<Attachment> attachments;  ///< Not in the JSON form.
 
   [[nodiscard]] std::optional<Outcome> outcomeOf(Stage stage) const;

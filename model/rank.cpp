@@ -46,18 +46,25 @@ std::vector<std::vector<int>> groupRanks(const std::vector<RankFacts>& ranks, Ke
 
 SettingDifference compareSetting(const std::string& key, const std::vector<RankFacts>& ranks) {
   SettingDifference difference{.key = key};
-  for (const RankFacts& rank : ranks) difference.ranks_by_value[lookup(rank.settings, key)].push_back(rank.rank);
+  for (const RankFacts& rank : ranks) difference.ranks_by_value[rank.setting(key)].push_back(rank.rank);
   const auto count = [](const auto& entry) { return entry.second.size(); };
   const auto usual = std::ranges::max_element(difference.ranks_by_value, {}, count);
   const bool tie = std::ranges::count(difference.ranks_by_value, usual->second.size(), count) > 1;
   difference.usual = usual->first;
+  difference.remedy = usual->first;
   for (const RankFacts& rank : ranks) {
-    if (tie || lookup(rank.settings, key) != difference.usual) difference.odd_ranks.push_back(rank.rank);
+    if (tie || rank.setting(key) != difference.usual) difference.odd_ranks.push_back(rank.rank);
+    if (!difference.remedy) difference.remedy = lookup(rank.identity.process.file_settings, key);
   }
   return difference;
 }
 
 }  // namespace
+
+std::optional<std::string> RankFacts::setting(const std::string& key) const {
+  const auto own = lookup(settings, key);
+  return own ? own : lookup(identity.process.file_settings, key);
+}
 
 Environment reportableSettings(const Environment& environment) {
   Environment kept;
@@ -72,8 +79,11 @@ Environment reportableSettings(const Environment& environment) {
 std::vector<SettingDifference> differingSettings(const std::vector<RankFacts>& ranks) {
   std::set<std::string> keys;
   for (const RankFacts& rank : ranks) {
-    for (const auto& [key, value] : rank.settings) {
-      if (key.starts_with("NCCL_") && !startsWithAny(key, kMayDifferPrefixes) && value != "(removed)") keys.insert(key);
+    for (const Environment* source : {&rank.settings, &rank.identity.process.file_settings}) {
+      for (const auto& [key, value] : *source) {
+        if (key.starts_with("NCCL_") && !startsWithAny(key, kMayDifferPrefixes) && value != "(removed)")
+          keys.insert(key);
+      }
     }
   }
   std::vector<SettingDifference> differences;

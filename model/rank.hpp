@@ -17,6 +17,8 @@ struct RankFacts {
   Identity identity;
 
   [[nodiscard]] bool hasGpu() const { return !identity.gpu_error && !identity.gpu_uuid.empty(); }
+  /// The value that NCCL sees: the environment's, or else that of its configuration files.
+  [[nodiscard]] std::optional<std::string> setting(const std::string& key) const;
 };
 NCCLPROBE_JSON(RankFacts);
 
@@ -29,6 +31,8 @@ struct SettingDifference {
   std::map<std::optional<std::string>, std::vector<int>> ranks_by_value;
   std::optional<std::string> usual;  ///< The value of most ranks; in a tie, unset if that is one of them.
   std::vector<int> odd_ranks;        ///< Those with another value; all of them in a tie.
+  /// What makes them equal: `usual`, unless that is to unset and would expose a configuration file's value.
+  std::optional<std::string> remedy;
 };
 std::vector<SettingDifference> differingSettings(const std::vector<RankFacts>& ranks);
 

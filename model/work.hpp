@@ -94,7 +94,9 @@ struct Identity {
   std::optional<WorkError> gpu_error;
   int nccl_version = 0;
   std::string nccl_path;
+  std::string nccl_reason;  ///< Why that one: "from LD_PRELOAD".
   std::optional<WorkError> nccl_error;
+  ProcessFacts process;
 };
 NCCLPROBE_JSON(Identity);
 

@@ -30,7 +30,7 @@ auto avoids(std::string transport) {
 
 Switch equalSettings(const std::vector<SettingDifference>& differences) {
   Switch equalize{.name = "equal-settings", .matters = [](const Trial&) { return true; }, .corroborated = true};
-  for (const SettingDifference& difference : differences) equalize.change.settings[difference.key] = difference.usual;
+  for (const SettingDifference& difference : differences) equalize.change.settings[difference.key] = difference.remedy;
   return equalize;
 }
 

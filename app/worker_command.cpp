@@ -5,6 +5,7 @@
 #include "collectives/executor.hpp"
 #include "collectives/pace.hpp"
 #include "inventory/inventory.hpp"
+#include "inventory/network.hpp"
 #include "model/json.hpp"
 #include "model/text.hpp"
 #include "simulator/simulator.hpp"
@@ -12,6 +13,18 @@
 #include "watchdog/supervisor_link.hpp"
 
 namespace ncclprobe::app {
+
+namespace {
+
+Reply testNetwork(const Request& request, std::optional<inventory::Beacon>& beacon) {
+  constexpr Seconds kDialCap{4};  // time for three SYNs
+  if (request.task == Task::Dial) return {.reached = inventory::dial(request.endpoints, kDialCap)};
+  Reply reply{.interfaces = inventory::listInterfaces()};
+  if (!request.single_host) reply.endpoints = beacon.emplace(reply.interfaces).endpoints();
+  return reply;
+}
+
+}  // namespace
 
 int workerCommand(const Arguments& arguments) {
   // A scheduler signals every process of a job. A worker that died of that would look like a crash.
@@ -21,8 +34,13 @@ int workerCommand(const Arguments& arguments) {
   const bool simulated = simulator::active();
   collectives::Executor executor(simulated ? simulator::makeDevice() : collectives::makeCudaDevice(),
                                  [&](const Step& step) { link.publish(pace.withExpectation(step, now())); });
+  std::optional<inventory::Beacon> beacon;
   while (const auto message = link.receive()) {
     auto request = decode<Request>(*message);
+    if (request.task == Task::Listen || request.task == Task::Dial) {
+      link.send(encode(testNetwork(request, beacon)));
+      continue;
+    }
     if (request.task == Task::Inspect) {
       link.publish({.activity = Activity::Inspect, .phase = Phase::Calling});
       link.send(encode(Reply{.host = simulated ? simulator::inspectHost() : inventory::inspectHost()}));

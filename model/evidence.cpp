@@ -40,7 +40,7 @@ NCCLPROBE_JSON_FIELDS(Plan, launcher, stages, workload, peer_bytes, ranks, nccl_
 NCCLPROBE_JSON_FIELDS(LinkResult, link, outcome, access, gbps, staged_gbps, wrong, note)
 NCCLPROBE_JSON_FIELDS(StackGroup, stage, ranks, process)
 NCCLPROBE_JSON_FIELDS(EarlyEnd, reason, detail, last_steps)
-NCCLPROBE_JSON_FIELDS(Evidence, plan, ranks, hosts, stages, incidents, links, measurements, trials, search, stacks,
-                      unkillable_ranks, early_end, logs)
+NCCLPROBE_JSON_FIELDS(Evidence, plan, ranks, hosts, network, stages, incidents, links, measurements, trials, search,
+                      stacks, unkillable_ranks, early_end, logs)
 
 }  // namespace ncclprobe

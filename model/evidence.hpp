@@ -58,6 +58,7 @@ struct Evidence {
   std::optional<Plan> plan;      ///< Empty when nothing was run.
   std::vector<RankFacts> ranks;  ///< Those under test, in rank order.
   std::vector<HostFacts> hosts;
+  NetworkFacts network;
   std::map<std::string, Outcome> stages;  ///< By name; those that ran.
   std::vector<Incident> incidents;        ///< Of preflight and p2p; a trial holds its own.
   std::vector<LinkResult> links;

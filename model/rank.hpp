@@ -19,6 +19,10 @@ struct RankFacts {
   [[nodiscard]] bool hasGpu() const { return !identity.gpu_error && !identity.gpu_uuid.empty(); }
   /// The value that NCCL sees: the environment's, or else that of its configuration files.
   [[nodiscard]] std::optional<std::string> setting(const std::string& key) const;
+  /// Which of its host's interfaces its NCCL would bootstrap over; null if none.
+  [[nodiscard]] const Interface* chosenInterface(const std::vector<Interface>& interfaces) const {
+    return chooseInterface(interfaces, setting("NCCL_SOCKET_IFNAME"), setting("NCCL_SOCKET_FAMILY"));
+  }
 };
 NCCLPROBE_JSON(RankFacts);
 

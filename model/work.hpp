@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/host.hpp"
+#include "model/network.hpp"
 #include "model/workload.hpp"
 
 // What a supervisor asks of its worker, and the answers.
@@ -22,25 +23,28 @@ enum class Task {
   Init,
   Sweep,
   Teardown,
+  Listen,  ///< List the interfaces and, unless on a single host, answer calls on them.
+  Dial,
 };
 NCCLPROBE_NAMES(Task, "inspect", "identify", "open", "peer-export", "peer-copy", "peer-check", "peer-close",
-                "unique-id", "init", "sweep", "teardown");
+                "unique-id", "init", "sweep", "teardown", "listen", "dial");
 
 struct Request {
   Task task = Task::Identify;
-  int launch_rank = 0;       ///< Always set.
-  int local_rank = 0;        ///< Identify: the GPU is this, modulo the number that CUDA shows.
-  std::string nccl_lib;      ///< Identify: a path, or a name for the loader.
-  uint64_t peer_bytes = 0;   ///< PeerExport: the large size.
-  int peer = 0;              ///< PeerCopy, PeerCheck: the other side's launch rank.
-  std::string peer_pci;      ///< PeerCopy
-  uint64_t seed = 0;         ///< PeerCopy, PeerCheck, Sweep: the same on all sides, and new each time.
-  std::string handle;        ///< PeerCopy: the peer's exported memory. Init: the unique id. Raw bytes.
-  bool shares_gpu = false;   ///< UniqueId, Init: some ranks of this communicator share a GPU.
-  bool single_host = false;  ///< UniqueId, Init
-  int rank = 0;              ///< Init: in the communicator.
-  int ranks = 1;             ///< Init
-  Workload workload;         ///< Sweep
+  int launch_rank = 0;              ///< Always set.
+  int local_rank = 0;               ///< Identify: the GPU is this, modulo the number that CUDA shows.
+  std::string nccl_lib;             ///< Identify: a path, or a name for the loader.
+  uint64_t peer_bytes = 0;          ///< PeerExport: the large size.
+  int peer = 0;                     ///< PeerCopy, PeerCheck: the other side's launch rank.
+  std::string peer_pci;             ///< PeerCopy
+  uint64_t seed = 0;                ///< PeerCopy, PeerCheck, Sweep: the same on all sides, and new each time.
+  std::string handle;               ///< PeerCopy: the peer's exported memory. Init: the unique id. Raw bytes.
+  bool shares_gpu = false;          ///< UniqueId, Init: some ranks of this communicator share a GPU.
+  bool single_host = false;         ///< UniqueId, Init
+  int rank = 0;                     ///< Init: in the communicator.
+  int ranks = 1;                    ///< Init
+  Workload workload;                ///< Sweep
+  std::vector<Endpoint> endpoints;  ///< Dial
 };
 NCCLPROBE_JSON(Request);
 
@@ -113,6 +117,9 @@ struct Reply {
   std::vector<Measurement> measurements;  ///< Sweep: the rows that passed.
   std::optional<Measurement> bandwidth;   ///< Sweep: its own short measurement at the largest size.
   std::optional<Mismatch> mismatch;       ///< Open, Sweep: it stopped there, and the worker's step says at what.
+  std::vector<Interface> interfaces;      ///< Listen
+  std::vector<Endpoint> endpoints;        ///< Listen: one for each interface.
+  std::vector<Reach> reached;             ///< Dial
 };
 NCCLPROBE_JSON(Reply);
 

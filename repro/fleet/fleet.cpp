@@ -26,7 +26,10 @@ std::vector<Member> Fleet::muster() {
   while (members_.size() < heardAt_.size()) listen();
   std::vector<Member> members;
   members.reserve(members_.size());
-  for (auto& [rank, member] : members_) members.push_back(std::move(member));
+  for (auto& [rank, member] : members_) {
+    machines_.insert(member.host);
+    members.push_back(std::move(member));
+  }
   return members;
 }
 

@@ -58,6 +58,7 @@ class Fleet {
   void setFallback(int exitCode, std::string folder);
   void dismiss(int exitCode, bool together);
 
+  [[nodiscard]] size_t machines() const { return machines_.size(); }
   [[nodiscard]] const Deadlines& deadlines() const { return deadlines_; }
 
  private:
@@ -78,6 +79,7 @@ class Fleet {
   Order ping_;
   std::vector<Seconds> heardAt_;
   std::map<int, Member> members_;
+  std::set<std::string> machines_;
   WorkerId lastWorker_ = 0;
   std::map<WorkerId, WorkerView> workers_;
   std::set<WorkerId> awaited_;

@@ -1,6 +1,7 @@
 #include "repro/stages/preflight.hpp"
 
 #include "diagnosis/diagnosis.hpp"
+#include "repro/stages/reachability.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -47,6 +48,7 @@ std::optional<Crew> runPreflight(Workbench& bench) {
   Evidence& evidence = bench.evidence();
   Crew crew = bench.start(bench.allRanks(), {});
   readHostsAndRanks(bench, crew);
+  checkNetwork(bench);
   // No context is made before we know that the GPUs are ours to use.
   if (diagnosis::mayUseGpus(evidence)) {
     dropFailed(bench, crew, bench.askEach(crew, openRequest, Stage::Preflight));

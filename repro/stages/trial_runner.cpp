@@ -68,7 +68,9 @@ struct TrialRunner::Running {
 
 Trial TrialRunner::runBaseline(const TrialSpec& spec, Crew crew, const std::function<void()>& onInitPassed) {
   const Instant start = now();
-  const Deadlines deadlines = bench_.fleet().deadlines();
+  // Where preflight found blocked paths, a long wait would only confirm them.
+  const bool blocked = !bench_.evidence().network.blocked.empty();
+  const Deadlines deadlines = blocked ? searchDeadlines(spec.ranks.size()) : bench_.fleet().deadlines();
   Round round{{.trial = {.spec = spec}, .crew = std::move(crew)}};
   Running& running = round.front();
   if (running.crew.empty()) startWorkers(round, deadlines);

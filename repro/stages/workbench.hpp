@@ -23,6 +23,8 @@ class Workbench {
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const RankFacts& facts(int rank) const { return *findRank(evidence_.ranks, rank); }
   [[nodiscard]] std::vector<int> allRanks() const;
+  /// Whether the launch really has several machines, whatever hosts a stand-in makes up.
+  [[nodiscard]] bool spansMachines() const { return fleet_.machines() > 1; }
   uint64_t nextSeed() { return ++seed_; }
 
   Crew start(const std::vector<int>& ranks, const Change& change);

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/names.hpp"
+
+// The IP network that NCCL bootstraps over.
+namespace ncclprobe {
+
+/// An interface that is up, by its first address of one family.
+struct Interface {
+  std::string name;
+  std::string address;
+  int mtu = 0;
+
+  [[nodiscard]] bool ipv6() const { return address.find(':') != std::string::npos; }
+  /// Loopback or link-local.
+  [[nodiscard]] bool local() const;
+};
+NCCLPROBE_JSON(Interface);
+
+/// The interface that NCCL would bootstrap over, given NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. Null if none matches.
+const Interface* chooseInterface(const std::vector<Interface>& interfaces, const std::optional<std::string>& filter,
+                                 const std::optional<std::string>& family);
+
+/// Where a host listens for the reachability test.
+struct Endpoint {
+  std::string address;
+  int port = 0;
+  uint64_t token = 0;  ///< What it answers, so that another host with the same address is not taken for it.
+};
+NCCLPROBE_JSON(Endpoint);
+
+enum class Reach { Reached, Refused, NoAnswer, NoRoute, WrongHost };
+NCCLPROBE_NAMES(Reach, "reached", "refused", "no answer", "no route", "another host answered");
+
+struct BlockedPath {
+  std::string from;
+  std::string to;
+  Interface interface;  ///< Of `to`.
+  int port = 0;
+  Reach result = Reach::NoAnswer;
+};
+NCCLPROBE_JSON(BlockedPath);
+
+struct NetworkFacts {
+  std::map<std::string, std::vector<Interface>> interfaces;  ///< By host, in the order in which NCCL sees them.
+  size_t paths_tested = 0;                                   ///< Directed, to the interface that NCCL would choose.
+  std::vector<BlockedPath> blocked;
+  std::map<std::string, std::string> working;  ///< If paths are blocked: for every host, an interface that all reached.
+};
+NCCLPROBE_JSON(NetworkFacts);
+
+}  // namespace ncclprobe

@@ -1,0 +1,72 @@
+"""Several hosts on one machine: a network namespace each, joined by a bridge in a head namespace."""
+
+import os
+import shutil
+import subprocess
+import unittest
+import uuid
+from pathlib import Path
+
+SUBNET = "10.77.0"
+HEAD_ADDRESS = f"{SUBNET}.254"
+
+
+def require_namespaces(*programs):
+    missing = [program for program in ("ip", "nft", "nsenter", *programs) if not shutil.which(program)]
+    if missing or subprocess.run(["unshare", "--net", "true"], capture_output=True, check=False).returncode != 0:
+        reason = f"needs root, network namespaces and {missing or 'nothing else'}"
+        if os.environ.get("CI"):
+            raise AssertionError(reason)
+        raise unittest.SkipTest(f"*** {reason} ***")
+
+
+class Cluster:
+    """Hosts n1, n2... with eth0 on the bridge. Nothing leads out of these namespaces."""
+
+    def __init__(self, cleanup, folder, hosts=4, before_eth0=None):
+        self.prefix = f"probe{uuid.uuid4().hex[:6]}-"
+        self.hosts = [f"n{number}" for number in range(1, hosts + 1)]
+        for name in ["head", *self.hosts]:
+            subprocess.run(["ip", "netns", "add", self.prefix + name], check=True)
+            cleanup(subprocess.run, ["ip", "netns", "delete", self.prefix + name], check=False)
+            self.ip(name, "link set lo up")
+        self.ip("head", "link add br0 type bridge", f"addr add {HEAD_ADDRESS}/24 dev br0", "link set br0 up")
+        for host in self.hosts:
+            if before_eth0:
+                self.ip(host, *before_eth0)
+            self.ip("head", f"link add {host} type veth peer name eth0 netns {self.prefix}{host}")
+            self.ip("head", f"link set {host} master br0 up")
+            self.ip(host, f"addr add {self.address(host)}/24 dev eth0", "link set eth0 up")
+        # mpirun splits its agent's path at spaces.
+        self.agent = Path(folder) / "enter"
+        self.agent.write_text(
+            f'#!/bin/sh\nh=$1; shift\nexec nsenter --net=/run/netns/{self.prefix}"$h" unshare --uts sh -c "hostname $h; $*"\n'
+        )
+        self.agent.chmod(0o755)
+
+    def address(self, host):
+        return f"{SUBNET}.{host[1:]}"
+
+    def inside(self, host):
+        """The words that run a command on that host."""
+        rename = f'hostname {host}; exec "$@"'
+        return ["nsenter", f"--net=/run/netns/{self.prefix}{host}", "unshare", "--uts", "sh", "-c", rename, "sh"]
+
+    def ip(self, host, *commands):
+        subprocess.run(["ip", "-n", self.prefix + host, "-batch", "-"], input="\n".join(commands), text=True, check=True)
+
+    def drop(self, host, match):
+        rules = f"table ip filter {{ chain input {{ type filter hook input priority 0; {match} drop; }}; }}"
+        subprocess.run([*self.inside(host), "nft", "-f", "-"], input=rules, text=True, check=True)
+
+    def mpirun(self, ranks_per_host, command):
+        settings = {
+            "plm_rsh_agent": self.agent,
+            "oob_tcp_if_include": f"{SUBNET}.0/24",
+            "btl_tcp_if_include": f"{SUBNET}.0/24",
+            "pml": "ob1",
+        }
+        flags = [word for key, value in settings.items() for word in ("--mca", key, value)]
+        slots = ",".join(f"{host}:{ranks_per_host}" for host in self.hosts)
+        count = ranks_per_host * len(self.hosts)
+        return [*self.inside("head"), "mpirun", *flags, "--bind-to", "none", "--host", slots, "-np", count, *command]

@@ -9,6 +9,7 @@ namespace ncclprobe::app {
 using Arguments = std::vector<std::string>;
 
 int probeCommand(const Arguments& arguments);
+int analyzeCommand(const Arguments& arguments);
 int explainCommand(const Arguments& arguments);
 
 /// The roles in which the program starts itself.

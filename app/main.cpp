@@ -13,6 +13,7 @@ namespace {
 
 int dispatch(const Arguments& arguments) {
   const std::map<std::string, int (*)(const Arguments&)> commands{
+      {"analyze", analyzeCommand},
       {"explain", explainCommand},
       {kWorkerRole, workerCommand},
       {kUnwinderRole, unwinderCommand},

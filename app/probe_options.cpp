@@ -154,6 +154,7 @@ Examples:
   mpirun -np 8 ncclprobe -b 8 -e 1G -f 2 -n 20     timings, as all_reduce_perf gives them
   ncclprobe --collectives all -d half --out probe  more collectives, and keep the report
   ncclprobe -g 4 --simulate 'hang,transport=p2p'   try it without a GPU
+  ncclprobe analyze job.log                        diagnose a log that you already have
 
 Options (defaults in brackets):
 )" + flagsHelp(allFlags(unused)) +

@@ -48,13 +48,17 @@ std::optional<std::string> transportIn(std::string_view message) {
 bool isHarmless(std::string_view message) {
   return containsAny(message, {"Failed to open libibverbs", "wrong magic", "Could not find a path for pattern",
                                "Cannot initialize CollNet", "Call to bind failed", "requires GDRCopy",
-                               "Failed to initialize NET plugin IB", "No device found"});
+                               "Failed to initialize NET plugin IB", "No device found", ": port active",
+                               "client reregistration", "GID table change", "cuMem host allocations do not appear",
+                               "Plugin: Could not find", "No plugin found", "P2P is disabled between connected GPUs",
+                               "NVLS multicast support is not available", "GPU Direct RDMA Disabled", ", retrying"});
 }
 
 bool isFallout(std::string_view message) {
-  return containsAny(message, {"Connection closed by remote peer", "Call to recv from", "Socket recv failed",
-                               "Connection reset by peer", "Broken pipe", "Failed to execute operation",
-                               "[Service thread]", "[Proxy Service", "vendor err 249"});
+  return containsAny(
+      message, {"Connection closed by remote peer", "Socket recv failed", "Connection reset by peer", "Broken pipe",
+                "Failed to execute operation", "[Service thread]", "[Proxy Service", "vendor err 249", "Accept failed",
+                "Net : Connection closed", "Call to send", "Call to recv", "communicator encountered a fatal error"});
 }
 
 }  // namespace ncclprobe::evidence

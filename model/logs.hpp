@@ -34,7 +34,7 @@ struct Sighting {
 };
 NCCLPROBE_JSON(Sighting);
 
-/// What a line can say. evidence/signatures.cpp has the wording of each.
+/// What a line can say. evidence/signatures.cpp has the wording of each. Those up to CallsDiffer are faults.
 enum class Sign {
   // NCCL's messages
   DuplicateGpu,
@@ -106,12 +106,14 @@ enum class Sign {
   Failure,
   Crash,
   Interrupted,
+  Exited,
   RasError,
   DiagNote,
   // Context, no fault by itself
   NoVerbs,
   NoIbDevice,
   Roce,
+  InfiniBand,
   IpOverIb,
   GdrOff,
   GdrAvailable,
@@ -147,11 +149,12 @@ NCCLPROBE_NAMES(Sign, "duplicate-gpu", "version-mismatch", "bad-address-family",
                 "driver-down", "not-initialized", "no-kernel-image", "illegal-access", "device-busy", "no-device",
                 "bad-ordinal", "library-clash", "gpu-lost", "ecc", "xid-hardware", "xid-nvlink", "xid-other",
                 "switch-fault", "iommu-fault", "links-inactive", "peer-data-wrong", "wrong-results", "calls-differ",
-                "timeout", "store-timeout", "fallout", "failure", "crash", "interrupted", "ras-error", "diag-note",
-                "no-verbs", "no-ib-device", "roce", "ip-over-ib", "gdr-off", "gdr-available", "cumem-host-off",
-                "mixed-cpus", "narrow-affinity", "smi-missing", "acs-on", "mig-on", "one-device", "narrow-pcie",
-                "nccl-line", "init-started", "init-done", "connected", "closed", "aborted", "test-started", "test-row",
-                "test-passed", "peer-test-started", "peer-test-passed", "ras-running", "inventory");
+                "timeout", "store-timeout", "fallout", "failure", "crash", "interrupted", "exited", "ras-error",
+                "diag-note", "no-verbs", "no-ib-device", "roce", "infiniband", "ip-over-ib", "gdr-off", "gdr-available",
+                "cumem-host-off", "mixed-cpus", "narrow-affinity", "smi-missing", "acs-on", "mig-on", "one-device",
+                "narrow-pcie", "nccl-line", "init-started", "init-done", "connected", "closed", "aborted",
+                "test-started", "test-row", "test-passed", "peer-test-started", "peer-test-passed", "ras-running",
+                "inventory");
 
 /// Something that has a value, which may differ between processes.
 enum class Trait {
@@ -213,7 +216,7 @@ struct LogFacts {
   std::optional<Sighting> unresponsive;  ///< The ranks and hosts that RAS could not reach.
   std::optional<Sighting> behind;        ///< Those that RAS shows to have launched the fewest collectives.
   std::vector<PeerCopy> copies;
-  std::optional<Quote> last_line;  ///< Of NCCL or a test.
+  std::optional<Quote> last_line;  ///< Of a test's table.
 
   /// Null if no line says so.
   [[nodiscard]] const Sighting* find(Sign sign) const;

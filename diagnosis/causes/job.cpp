@@ -32,6 +32,9 @@ std::vector<Cause> jobCauses() {
        "At the same place in their sequence, ranks differ in collective, size, type, operator or root. The job hangs, "
        "or runs on with wrong data.",
        "make every rank issue the same calls in the same order; look for branches that depend on the rank or its data"},
+      {"nccl-misuse", Scope::Application, "The program calls NCCL wrongly",
+       "Ranks disagree on their number, a rank number is used twice, or a non-blocking call was not waited for.",
+       "give each process its own rank and the same world size; poll ncclCommGetAsyncError after a non-blocking call"},
       {"rank-frozen", Scope::Host, "A rank's process stopped running",
        "The process was stopped by a signal, or none of its threads ran any more. The other ranks only wait for it.",
        "find what stopped it: a debugger, a signal, a frozen cgroup, or a host that is out of memory"},

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "evidence/inputs.hpp"
 #include "evidence/nccl_line.hpp"
 
 namespace ncclprobe::repro {
@@ -91,7 +92,9 @@ Trial TrialRunner::runBaseline(const TrialSpec& spec, Crew crew, const std::func
   } else {
     gathered = bench_.sample(running.crew, evidence.trials.empty() ? folder : "");
   }
-  return conclude(round, gathered, start).front();
+  Trial trial = conclude(round, gathered, start).front();
+  if (trial.incident && !evidence.logs) evidence.logs = evidence::readTrialLogs(evidence.attachments, folder, trial);
+  return trial;
 }
 
 std::vector<Trial> TrialRunner::runRound(const std::vector<TrialSpec>& specs) {

@@ -1,0 +1,71 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "app/console.hpp"
+#include "app/probe_options.hpp"
+#include "evidence/inputs.hpp"
+#include "evidence/saved_report.hpp"
+#include "report/report_folder.hpp"
+#include "report/verdict.hpp"
+
+namespace ncclprobe::app {
+namespace {
+
+constexpr const char* kUsage = R"(Usage: ncclprobe analyze [OPTION]... PATH...
+
+Names the cause of a failure from logs and pasted output, or opens a saved report. It needs no GPU.
+A PATH is a file, a .gz file, a folder, or - for standard input. Give it the output of all ranks of one job.
+
+)";
+
+Report judge(evidence::Inputs inputs) {
+  const bool hasText = inputs.logs.texts > 0;
+  Report ofLogs = makeReport({.logs = std::move(inputs.logs)}, false);
+  if (inputs.reports.empty() || (hasText && ofLogs.verdict.status != Status::Untested))
+    inputs.reports.push_back(std::move(ofLogs));
+  return evidence::combineReports(std::move(inputs.reports));
+}
+
+/// Replacing a report removes its evidence.
+void refuseToReplaceInput(const std::filesystem::path& folder, const Arguments& paths) {
+  std::error_code ignored;
+  for (const std::string& path : paths) {
+    const std::filesystem::path inside = std::filesystem::relative(path, folder, ignored);
+    if (inside.empty() || !std::filesystem::exists(folder / "report.json", ignored)) continue;
+    if (inside == "." || inside == "report.json" || *inside.begin() == "evidence") {
+      throw Error(ErrorKind::Usage, "--out: the report there is the input; name another folder");
+    }
+  }
+}
+
+}  // namespace
+
+int analyzeCommand(const Arguments& arguments) {
+  OutputOptions output;
+  bool help = false;
+  std::vector<Flag> flags = outputFlags(output);
+  flags.push_back({"help,h", "", "print this", turnOn(help)});
+  const Arguments paths = parseFlags(flags, arguments);
+  if (help) {
+    say(kUsage + flagsHelp(flags));
+    return 0;
+  }
+  if (paths.empty())
+    throw Error(ErrorKind::Usage, "analyze needs a file, a folder, or - for standard input; see --help");
+  if (output.folder) refuseToReplaceInput(*output.folder, paths);
+
+  evidence::Inputs inputs = evidence::readInputs(paths);
+  for (const std::string& skipped : inputs.logs.skipped) complain("left out " + skipped);
+  Report report = judge(std::move(inputs));
+  std::string location;
+  if (output.folder) {
+    auto folder = report::ReportFolder::named(*output.folder, output.overwrite);
+    folder.save(report);
+    location = (folder.path() / "report.json").string();
+  }
+  say(report::verdictText(report, location), output.json ? stderr : stdout);
+  if (output.json) say(report::jsonText(report));
+  return exitCode(report.verdict.status);
+}
+
+}  // namespace ncclprobe::app

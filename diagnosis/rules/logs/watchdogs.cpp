@@ -1,0 +1,168 @@
+// Who kept the others waiting, by PyTorch's watchdog and NCCL's RAS.
+#include <fmt/core.h>
+
+#include <set>
+
+#include "diagnosis/rules/logs/reading.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::diagnosis::logs {
+namespace {
+
+using enum Sign;
+using enum Confidence;
+
+bool shareRank(const WatchdogReport& one, const WatchdogReport& other) {
+  return std::ranges::any_of(one.seen.ranks,
+                             [&](int rank) { return std::ranges::binary_search(other.seen.ranks, rank); });
+}
+
+/// Sequence numbers count within a process group, which only the status line after a timeout names.
+std::string groupOf(const LogFacts& logs, const WatchdogReport& timeout) {
+  for (const WatchdogReport& status : logs.watchdogs) {
+    if (!status.timed_out && status.sequence == timeout.sequence && shareRank(status, timeout)) return status.group;
+  }
+  return timeout.group;
+}
+
+bool callsDiffer(const WatchdogReport& one, const WatchdogReport& other) {
+  const auto pairwise = [](const std::string& name) {
+    return name.empty() || name == "SEND" || name == "RECV" || name == "COALESCED";
+  };
+  if (pairwise(one.operation) || pairwise(other.operation)) return false;
+  if (one.operation != other.operation) return true;
+  const bool sizesMayDiffer =
+      contains(one.operation, "ALLTOALL") || one.operation == "GATHER" || one.operation == "SCATTER";
+  return !sizesMayDiffer && one.elements_in != other.elements_in;
+}
+
+std::string describeCall(const WatchdogReport& call) {
+  const std::string size = call.elements_in < 0 ? "" : " of " + counted(call.elements_in, "element");
+  return fmt::format("{}{} on {}", call.operation, size, describeRanks(call.seen.ranks));
+}
+
+Findings collectiveMismatch(const Case& seen) {
+  const LogFacts& logs = factsOf(seen);
+  for (const WatchdogReport& one : logs.watchdogs) {
+    for (const WatchdogReport& other : logs.watchdogs) {
+      if (!one.timed_out || !other.timed_out || one.sequence != other.sequence || !callsDiffer(one, other)) continue;
+      if (one.seen.ranks.size() > other.seen.ranks.size() || shareRank(one, other) ||
+          groupOf(logs, one) != groupOf(logs, other))
+        continue;
+      return {{.confidence = Likely,
+               .title = fmt::format("ranks make different calls at collective {}: {}, {}", one.sequence,
+                                    describeCall(one), describeCall(other)),
+               .evidence = {describe(one.seen.first), describe(other.seen.first)},
+               .ranks = one.seen.ranks.size() < other.seen.ranks.size() ? one.seen.ranks : std::vector<int>{}}};
+    }
+  }
+  if (seen.found("settings-differ")) return {};
+  return blame(seen, {CallsDiffer, SizeMismatch}, Likely,
+               "ranks make different calls, or differ in size, algorithm or protocol");
+}
+
+Findings neverEnqueued(const LogFacts& logs, const WatchdogReport& timeout) {
+  const std::string group = groupOf(logs, timeout);
+  std::set<int> late;
+  Finding finding{.confidence = Likely};
+  for (const WatchdogReport& status : logs.watchdogs) {
+    if (status.timed_out || status.group != group || status.last_enqueued >= timeout.sequence ||
+        shareRank(status, timeout))
+      continue;
+    late.insert(status.seen.ranks.begin(), status.seen.ranks.end());
+    if (finding.evidence.empty())
+      finding.evidence = {describe(timeout.seen.first),
+                          fmt::format("{}:{}: last enqueued {} on {}", status.seen.first.file, status.seen.first.line,
+                                      status.last_enqueued, describeRanks(status.seen.ranks))};
+  }
+  if (late.empty()) return {};
+  finding.ranks.assign(late.begin(), late.end());
+  finding.title = fmt::format("{} never made collective {}, which the others wait in", describeRanks(finding.ranks),
+                              timeout.sequence);
+  return {finding};
+}
+
+/// The ranks of the job whose watchdogs said nothing, if they are no more than the others.
+std::vector<int> silentRanks(const LogFacts& logs) {
+  std::set<int> spoke;
+  for (const WatchdogReport& report : logs.watchdogs) {
+    if (!report.group.empty()) return {};  // who belongs to a subgroup is unknown
+    spoke.insert(report.seen.ranks.begin(), report.seen.ranks.end());
+  }
+  std::vector<int> silent;
+  const int size = std::max(logs.world_size, logs.ranks.empty() ? 0 : logs.ranks.back() + 1);
+  for (int rank = 0; rank < size; ++rank) {
+    if (!spoke.contains(rank)) silent.push_back(rank);
+  }
+  return silent.size() <= spoke.size() ? silent : std::vector<int>{};
+}
+
+Findings rankAbsent(const Case& seen) {
+  const LogFacts& logs = factsOf(seen);
+  for (const WatchdogReport& timeout : logs.watchdogs) {
+    if (Findings findings = timeout.timed_out ? neverEnqueued(logs, timeout) : Findings{}; !findings.empty())
+      return findings;
+  }
+  if (logs.behind) {
+    return {{.confidence = Suspect,
+             .title = (logs.behind->ranks.empty() ? "some ranks" : describeRanks(logs.behind->ranks)) +
+                      " launched fewer collectives than the others: absent, if a second RAS query says the same",
+             .evidence = {describe(logs.behind->first)},
+             .ranks = logs.behind->ranks,
+             .hosts = logs.behind->hosts,
+             .settle = "ncclras -v",
+             .weight = 20}};
+  }
+  // A rank that has enqueued the call and was ended before its own timeout is not absent.
+  const std::vector<int> silent = silentRanks(logs);
+  if (silent.empty() || !logs.has(Timeout) || !stallOf(logs)) return {};
+  const bool logged = std::ranges::includes(logs.ranks, silent);
+  return {{.confidence = logged && silent.size() == 1 ? Likely : Suspect,
+           .title = fmt::format("the others time out, but not {}: absent from the collective{}", describeRanks(silent),
+                                logged ? "" : ", or from this input"),
+           .evidence = {describe(logs.find(Timeout)->first)},
+           .ranks = silent,
+           .settle = kProbeJob,
+           .weight = 20}};
+}
+
+Findings rankUnresponsive(const Case& seen) {
+  const std::optional<Sighting>& lost = factsOf(seen).unresponsive;
+  if (!lost) return {};
+  return {{.confidence = Likely,
+           .title = (lost->ranks.empty() ? "a process on " + describeList(lost->hosts) : describeRanks(lost->ranks)) +
+                    " is unresponsive, by RAS: stopped, dead or cut off",
+           .evidence = {describe(lost->first)},
+           .ranks = lost->ranks,
+           .hosts = lost->hosts}};
+}
+
+Findings rankCrashed(const Case& seen) {
+  const LogFacts& logs = factsOf(seen);
+  const Sighting* fault = firstFault(logs);
+  const bool followsFault = fault != nullptr && fault != logs.find(ConnectRefused);
+  const bool followsKill = logs.has(Crash) && earliest(logs, {Crash, Timeout, Interrupted}) != logs.find(Crash);
+  if (logs.has(Crash) && !followsFault && !followsKill)
+    return blame(seen, {Crash}, Likely, "a process crashed or was killed");
+  if (followsFault || stallOf(logs)) return {};
+  Findings findings = suspect(seen, {Fallout, ConnectRefused}, 6, "a peer went away, and this input does not show why");
+  const std::vector<int> silent = silentRanks(logs);
+  for (Finding& finding : findings) {
+    finding.ranks = silent;
+    if (!silent.empty()) finding.title += "; no error comes from " + describeRanks(silent);
+  }
+  return findings;
+}
+
+}  // namespace
+
+std::vector<Rule> watchdogRules() {
+  return {
+      {"rank-frozen", inAnalysis<rankUnresponsive>},
+      {"collective-mismatch", inAnalysis<collectiveMismatch>},
+      {"rank-absent", ifUnsettled<rankAbsent>},
+      {"rank-crashed", ifUnsettled<rankCrashed>},
+  };
+}
+
+}  // namespace ncclprobe::diagnosis::logs

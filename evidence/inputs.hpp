@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/report.hpp"
+
+namespace ncclprobe::evidence {
+
+struct Inputs {
+  LogFacts logs;
+  std::vector<Report> reports;  ///< Saved by earlier runs.
+};
+
+/// Reads files, folders and "-". Throws ErrorKind::Input, naming a path that cannot be read.
+Inputs readInputs(const std::vector<std::string>& paths);
+
+/// The facts in a failed trial's logs: its attachments `folder`/rank-N.log, and the other ranks' warnings.
+LogFacts readTrialLogs(const std::vector<Attachment>& attachments, const std::string& folder, const Trial& trial);
+
+}  // namespace ncclprobe::evidence

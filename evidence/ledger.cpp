@@ -1,0 +1,192 @@
+#include "evidence/ledger.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "evidence/fields.hpp"
+#include "evidence/secrets.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::evidence {
+namespace {
+
+constexpr size_t kQuoteBytes = 400;
+constexpr size_t kValueBytes = 100;
+constexpr size_t kMostValues = 16;
+constexpr size_t kMostSettings = 96;
+constexpr size_t kMostCopies = 1024;
+constexpr size_t kMostHostsListed = 64;
+constexpr size_t kMostRanksListed = 256;
+
+/// NCCL's "[2026-04-20 10:02:12] ", which stands right before the host.
+std::string_view timeOf(const Line& line) {
+  constexpr size_t kBytes = 22;
+  if (line.process < 0 || line.focus < kBytes) return {};
+  const std::string_view stamp = line.text.substr(line.focus - kBytes, kBytes);
+  return stamp.starts_with('[') && stamp[5] == '-' && stamp.ends_with("] ") ? stamp.substr(1, kBytes - 3) : "";
+}
+
+void addHost(std::vector<std::string>& hosts, std::string_view host) {
+  if (hosts.size() < kMostHostsListed && std::ranges::find(hosts, host) == hosts.end()) hosts.emplace_back(host);
+}
+
+}  // namespace
+
+Quote quote(const Line& line) {
+  // The whole line is masked before any cut, which could part a secret from its name.
+  std::string text = maskSecrets(line.text);
+  if (text.starts_with(line.text.substr(0, line.focus))) text.erase(0, line.focus);
+  text = trim(text);
+  if (text.size() > kQuoteBytes) text = text.substr(0, kQuoteBytes) + "...";
+  return {std::string(line.file), line.number, text, line.order, std::string(timeOf(line))};
+}
+
+int rankOf(const Line& line) { return line.rank >= 0 ? line.rank : numberAfter(line.text, "[rank").value_or(-1); }
+
+void NumberSet::insert(int number) {
+  if (number < 0 || number >= kMostRanks) return;
+  if (static_cast<size_t>(number) >= bits_.size()) bits_.resize(std::bit_ceil(static_cast<size_t>(number) + 1));
+  bits_[number] = true;
+}
+
+std::vector<int> NumberSet::list() const {
+  std::vector<int> numbers;
+  for (int number = 0; number < std::ssize(bits_); ++number) {
+    if (bits_[number]) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+size_t Ledger::knownEnd(std::string_view hostAndPid) const {
+  for (; contains(hostAndPid, ":"); hostAndPid.remove_prefix(1)) {
+    if (numbers_.contains(hostAndPid)) return hostAndPid.size();
+  }
+  return 0;
+}
+
+int Ledger::processOf(std::string_view hostAndPid) {
+  if (hostAndPid == latest_.first) return latest_.second;
+  if (const auto known = numbers_.find(hostAndPid); known != numbers_.end()) return (latest_ = *known).second;
+  if (std::ssize(processes_) == kMostRanks) return -1;
+  processes_.push_back({std::string(upTo(hostAndPid, ":"))});
+  noteHost(processes_.back().host);
+  return numbers_[std::string(hostAndPid)] = static_cast<int>(processes_.size() - 1);
+}
+
+void Ledger::noteRank(const Line& line, int rank, int ranks) {
+  if (rank < 0 || rank >= kMostRanks || ranks > kMostRanks) return;
+  facts_.world_size = std::max(facts_.world_size, ranks);
+  ranks_.insert(rank);
+  if (line.process < 0 || ranks <= processes_[line.process].ranks) return;
+  processes_[line.process].rank = line.rank >= 0 ? line.rank : rank;
+  processes_[line.process].ranks = ranks;
+}
+
+void Ledger::endText(std::string_view name) {
+  ++facts_.texts;
+  if (processes_.size() == processesBeforeText_ + 1 && processes_.back().rank < 0) {
+    std::string_view number = after(name.substr(name.rfind('/') + 1), "rank");
+    if (number.starts_with('-') || number.starts_with('_') || number.starts_with('.')) number.remove_prefix(1);
+    processes_.back().rank = numberAfter(number, "").value_or(-1);
+  }
+  processesBeforeText_ = processes_.size();
+}
+
+void Ledger::noteHost(std::string_view host) { addHost(facts_.hosts, upTo(host.substr(0, kValueBytes), ".")); }
+
+void Ledger::count(Tally& tally, const Line& line) {
+  // Files are read one after the other, so only a time stamp can show that a later one's line came first.
+  const bool earlier = !tally.first.time.empty() && !timeOf(line).empty() && timeOf(line) < tally.first.time;
+  if (tally.count++ == 0 || earlier) tally.first = quote(line);
+  tally.processes.insert(line.process);
+  tally.ranks.insert(line.process < 0 ? rankOf(line) : line.rank);
+}
+
+void Ledger::count(Tallies& tallies, std::string_view value, const Line& line) {
+  value = value.substr(0, kValueBytes);
+  auto found = tallies.find(value);
+  if (found == tallies.end()) {
+    if (value.empty() || tallies.size() == kMostValues) return;
+    found = tallies.try_emplace(std::string(value)).first;
+  }
+  count(found->second, line);
+}
+
+void Ledger::note(Sign sign, const Line& line) { count(signs_.at(static_cast<size_t>(sign)), line); }
+
+void Ledger::note(Trait trait, std::string_view value, const Line& line) {
+  count(traits_.at(static_cast<size_t>(trait)), value, line);
+}
+
+void Ledger::noteSetting(std::string_view variable, std::string_view value, const Line& line) {
+  auto found = settings_.find(variable);
+  if (found == settings_.end()) {
+    const std::string assignment = std::string(variable) + "=x";
+    if (settings_.size() == kMostSettings || variable.size() > kValueBytes || maskSecrets(assignment) != assignment)
+      return;
+    found = settings_.try_emplace(std::string(variable)).first;
+  }
+  count(found->second, contains(value, "@") ? maskSecrets(value) : value, line);
+}
+
+void Ledger::noteCopy(const PeerCopy& copy) {
+  const auto same = [&](const PeerCopy& known) { return known.link == copy.link && known.wrong == copy.wrong; };
+  if (facts_.copies.size() < kMostCopies && std::ranges::none_of(facts_.copies, same)) facts_.copies.push_back(copy);
+}
+
+Sighting Ledger::summarize(const Tally& tally) const {
+  Sighting sighting{.first = tally.first, .count = tally.count};
+  NumberSet ranks = tally.ranks;
+  for (int process : tally.processes.list()) {
+    ++sighting.processes;
+    ranks.insert(processes_[process].rank);
+    addHost(sighting.hosts, processes_[process].host);
+  }
+  const std::vector<int> all = ranks.list();
+  sighting.ranks.assign(all.begin(), all.begin() + std::min<ptrdiff_t>(std::ssize(all), kMostRanksListed));
+  return sighting;
+}
+
+Values Ledger::summarize(const Tallies& tallies) const {
+  Values values;
+  for (const auto& [value, tally] : tallies) values[maskSecrets(value)] = summarize(tally);
+  return values;
+}
+
+/// Of the processes that joined a communicator. It counts those whose logs reach from the network's choice to the end
+/// of init, and so are no excerpts.
+Ledger::Tally Ledger::withoutSetting(const Tallies& values) const {
+  const auto anyFrom = [](const Tallies& tallies, int process) {
+    return std::ranges::any_of(tallies, [&](const auto& entry) { return entry.second.processes.contains(process); });
+  };
+  Tally without;
+  for (int process = 0; process < std::ssize(processes_); ++process) {
+    if (processes_[process].ranks == 0 || anyFrom(values, process)) continue;
+    without.processes.insert(process);
+    if (anyFrom(traits_[static_cast<size_t>(Trait::Network)], process) &&
+        signs_[static_cast<size_t>(Sign::InitDone)].processes.contains(process)) {
+      ++without.count;
+    }
+  }
+  return without;
+}
+
+LogFacts Ledger::finish() {
+  for (Sign sign : allValues<Sign>()) {
+    const Tally& tally = signs_.at(static_cast<size_t>(sign));
+    if (tally.count > 0) facts_.signs[name(sign)] = summarize(tally);
+  }
+  for (Trait trait : allValues<Trait>()) {
+    const Tallies& tallies = traits_.at(static_cast<size_t>(trait));
+    if (!tallies.empty()) facts_.traits[name(trait)] = summarize(tallies);
+  }
+  for (const auto& [variable, values] : settings_) {
+    facts_.settings[variable] = summarize(values);
+    if (Sighting without = summarize(withoutSetting(values)); without.processes > 0)
+      facts_.unset[variable] = std::move(without);
+  }
+  facts_.ranks = ranks_.list();
+  return std::move(facts_);
+}
+
+}  // namespace ncclprobe::evidence

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "model/logs.hpp"
+
+namespace ncclprobe::evidence {
+
+inline constexpr int kMostRanks = 1 << 17;
+
+/// One message, without colours.
+struct Line {
+  std::string_view file;
+  uint64_t number = 0;
+  uint64_t order = 0;
+  std::string_view text;
+  std::string_view message;  ///< Of an NCCL line: what follows the level.
+  size_t focus = 0;          ///< Where a quotation should start.
+  int process = -1;          ///< The ledger's number for the process that printed it.
+  int rank = -1;             ///< If the text's name gives it.
+};
+
+Quote quote(const Line& line);
+/// The rank in PyTorch's "[rank3]:" prefix, or that of the whole text; else -1.
+int rankOf(const Line& line);
+
+/// A set of small numbers.
+class NumberSet {
+ public:
+  /// Ignores what is negative or past kMostRanks.
+  void insert(int number);
+  [[nodiscard]] bool contains(int number) const { return static_cast<size_t>(number) < bits_.size() && bits_[number]; }
+  [[nodiscard]] std::vector<int> list() const;
+
+ private:
+  std::vector<bool> bits_;
+};
+
+/// Counts what the readers find, in bounded memory.
+class Ledger {
+ public:
+  struct Process {
+    std::string host;
+    int rank = -1;
+    int ranks = 0;  ///< The size of the communicator that `rank` is from.
+  };
+
+  /// The number of the process that "host:pid" names; -1 if there is no room for a new one.
+  int processOf(std::string_view hostAndPid);
+  [[nodiscard]] size_t processCount() const { return processes_.size(); }
+  /// The longest end of `hostAndPid` that is a known process's name, or 0: other output may be glued to its front.
+  [[nodiscard]] size_t knownEnd(std::string_view hostAndPid) const;
+  /// A process has a rank in each communicator. That in the largest is taken to be its rank in the job.
+  void noteRank(const Line& line, int rank, int ranks);
+  /// If the text that has just ended held one process and gave it no rank, a name such as rank3.log does.
+  void endText(std::string_view name);
+  void noteHost(std::string_view host);
+
+  void note(Sign sign, const Line& line);
+  void note(Trait trait, std::string_view value, const Line& line);
+  void noteSetting(std::string_view variable, std::string_view value, const Line& line);
+  void noteCopy(const PeerCopy& copy);
+
+  /// For what needs no counting.
+  LogFacts& facts() { return facts_; }
+  LogFacts finish();
+
+ private:
+  struct Tally {
+    Quote first;
+    uint64_t count = 0;
+    NumberSet processes;
+    NumberSet ranks;
+  };
+  using Tallies = std::map<std::string, Tally, std::less<>>;
+  struct Hash {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+    size_t operator()(std::string_view text) const { return std::hash<std::string_view>{}(text); }
+  };
+
+  static void count(Tally& tally, const Line& line);
+  static void count(Tallies& tallies, std::string_view value, const Line& line);
+  [[nodiscard]] Sighting summarize(const Tally& tally) const;
+  [[nodiscard]] Values summarize(const Tallies& tallies) const;
+  [[nodiscard]] Tally withoutSetting(const Tallies& values) const;
+
+  LogFacts facts_;
+  std::vector<Process> processes_;
+  std::unordered_map<std::string, int, Hash, std::equal_to<>> numbers_;
+  std::pair<std::string_view, int> latest_{{}, -1};  ///< Of numbers_: a process's lines tend to come in runs.
+  size_t processesBeforeText_ = 0;
+  NumberSet ranks_;
+  std::array<Tally, namesOf(Sign{}).size()> signs_;
+  std::array<Tallies, namesOf(Trait{}).size()> traits_;
+  std::map<std::string, Tallies, std::less<>> settings_;
+};
+
+}  // namespace ncclprobe::evidence

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "evidence/ledger.hpp"
+#include "evidence/nccl_line.hpp"
+#include "evidence/phrase_finder.hpp"
+#include "evidence/readers/reader.hpp"
+#include "model/logs.hpp"
+
+namespace ncclprobe::evidence {
+
+/// Reads any number of texts, of any size, into one set of facts.
+class LogScanner {
+ public:
+  LogScanner();
+
+  /// `next` gives the text piece by piece, and nothing at its end. `rank` is that of the whole text, if known.
+  void read(const std::string& name, const std::function<std::string_view()>& next, int rank = -1);
+  void read(const std::string& name, std::string_view text, int rank = -1);
+  /// One line whose place in its text is unknown.
+  void readExcerpt(const std::string& name, std::string_view text, int rank);
+  LogFacts finish();
+
+ private:
+  struct Subscriber {
+    std::unique_ptr<Reader> reader;
+    bool wants_next = false;
+  };
+
+  void readLine(Line line);
+  void readNccl(Line& line, LogLevel level, std::string_view process);
+  void readOther(Line& line);
+  /// Returns whether the line shows a fault.
+  bool noteSigns(Line& line, unsigned kinds);
+
+  Ledger ledger_;
+  PhraseFinder finder_;
+  std::vector<Subscriber> subscribers_;
+  std::vector<size_t> found_;
+  uint64_t order_ = 0;
+  bool afterLastError_ = false;
+};
+
+}  // namespace ncclprobe::evidence

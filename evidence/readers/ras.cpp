@@ -1,0 +1,148 @@
+// The answers of NCCL's RAS service. Its JSON is read by keys, as some releases leave out commas.
+#include <algorithm>
+
+#include "evidence/fields.hpp"
+#include "evidence/readers/reader.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::evidence {
+namespace {
+
+constexpr size_t kMostNamed = 256;
+constexpr size_t kHostBytes = 64;
+/// An answer may be followed by any amount of other text.
+constexpr int kMostIdleLines = 40;
+
+void addCulprit(std::optional<Sighting>& sighting, const Quote& where, int rank, const std::string& host) {
+  if (!sighting) sighting = Sighting{.first = where};
+  if (sighting->ranks.empty() && rank >= 0) sighting->first = where;
+  if (++sighting->count > kMostNamed) return;
+  if (rank >= 0 && std::ranges::count(sighting->ranks, rank) == 0) sighting->ranks.push_back(rank);
+  if (!host.empty() && std::ranges::count(sighting->hosts, host) == 0) sighting->hosts.push_back(host);
+}
+
+class RasReader : public Reader {
+ public:
+  [[nodiscard]] std::vector<std::string_view> phrases() const override {
+    return {"Job summary", "Communicators...", "\"communicators", "\"missing_ranks\"",
+            "INCOMPLETE",  "MISMATCH",         "considered dead"};
+  }
+
+  bool read(const Line& line, Ledger& ledger) override {
+    idle_ = (contains(line.text, "\":") ? readJson(line, ledger) : readText(line, ledger)) ? 0 : idle_ + 1;
+    if (idle_ <= kMostIdleLines) return true;
+    endText(ledger);
+    return false;
+  }
+
+  void endText(Ledger& ledger) override {
+    compareCounts(ledger);
+    *this = {};
+  }
+
+ private:
+  enum class Section { Other, Missing, Counts, Errors };
+  struct Member {
+    int rank = -1;
+    std::string host;
+    int64_t launched = 0;
+    Quote where;
+  };
+
+  bool readText(const Line& line, Ledger& ledger) {
+    const std::string_view text = line.text;
+    if (contains(text, "Missing communicator data") || contains(text, "considered dead")) {
+      section_ = Section::Missing;
+    } else if (contains(text, "different collective operation counts") ||
+               (contains(text, "have different") && contains(text, "counts"))) {
+      compareCounts(ledger);
+      section_ = Section::Counts;
+    } else if (contains(text, "ranks have different status") || contains(text, "TIMEOUT") ||
+               contains(text, "Warnings")) {
+      section_ = Section::Other;
+    } else if (contains(text, "Asynchronous error") || contains(text, "Initialization error")) {
+      section_ = Section::Errors;
+      ledger.note(Sign::RasError, line);
+    } else if (contains(text, " RUNNING ")) {
+      ledger.note(Sign::RasRunning, line);
+    } else if (contains(text, " on node ") || contains(text, " launched ")) {
+      readMember(line, ledger);
+    } else {
+      return contains(text, "Job summary") || contains(text, "Communicators...") || contains(text, "#");
+    }
+    return true;
+  }
+
+  void readMember(const Line& line, Ledger& ledger) {
+    const std::string_view text = line.text;
+    const int rank = numberAfter(text, "Rank ").value_or(-1);
+    const std::string host(upTo(after(text, " on node ")).substr(0, kHostBytes));
+    if (section_ == Section::Missing) addCulprit(ledger.facts().unresponsive, quote(line), rank, host);
+    if (section_ != Section::Counts) return;
+    if (contains(text, " launched ")) launched_ = numberAfter<int64_t>(text, "operation ").value_or(0);
+    addMember({rank, host, launched_, quote(line)});
+  }
+
+  bool readJson(const Line& line, Ledger& ledger) {
+    bool known = false;
+    std::string_view rest = line.text;
+    for (size_t end = rest.find("\":"); end != std::string_view::npos; end = rest.find("\":")) {
+      const std::string_view before = rest.substr(0, end);
+      rest.remove_prefix(end + 2);
+      known |= readKey(before.substr(before.rfind('"') + 1), upTo(rest, ",}"), line, ledger);
+    }
+    return known;
+  }
+
+  bool readKey(std::string_view key, std::string_view value, const Line& line, Ledger& ledger) {
+    if (key == "hash" || key == "missing_ranks") {
+      compareCounts(ledger);
+      section_ = key == "hash" ? Section::Counts : Section::Missing;
+    } else if (key == "rank") {
+      current_ = {.rank = numberAfter(value, "").value_or(-1)};
+    } else if (key == "host") {
+      current_.host = upTo(after(value, "\"")).substr(0, kHostBytes);
+    } else if ((key == "unresponsive" || key == "considered_dead") && value.starts_with("true")) {
+      addCulprit(ledger.facts().unresponsive, quote(line), current_.rank, current_.host);
+    } else if ((key == "async_error" || key == "init_state") && !value.starts_with('0') && !value.starts_with('7')) {
+      ledger.note(Sign::RasError, line);
+    } else if (key == "collective_counts") {
+      ledger.note(Sign::RasRunning, line);
+      current_.where = quote(line);
+      addMember(current_);
+    } else if (key.starts_with("All") || key.starts_with("Reduce") || key == "Broadcast") {
+      if (!members_.empty()) members_.back().launched += numberAfter<uint32_t>(value, "").value_or(0);
+    } else {
+      return key.starts_with("communicators");
+    }
+    return true;
+  }
+
+  void addMember(Member member) {
+    if (members_.size() >= kMostNamed) member.where = {};
+    if (std::ssize(members_) < kMostRanks) members_.push_back(std::move(member));
+  }
+
+  void compareCounts(Ledger& ledger) {
+    if (members_.empty()) return;
+    const auto [least, most] = std::ranges::minmax_element(members_, {}, &Member::launched);
+    for (const Member& member : members_) {
+      if (member.launched != least->launched || member.launched == most->launched) continue;
+      addCulprit(ledger.facts().behind, member.where.line > 0 ? member.where : members_.front().where, member.rank,
+                 member.host);
+    }
+    members_.clear();
+  }
+
+  Section section_ = Section::Other;
+  int idle_ = 0;
+  int64_t launched_ = 0;
+  Member current_;
+  std::vector<Member> members_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reader> rasReader() { return std::make_unique<RasReader>(); }
+
+}  // namespace ncclprobe::evidence

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "evidence/ledger.hpp"
+
+namespace ncclprobe::evidence {
+
+/// Reads one program's output, where a phrase alone does not say enough. It never sees NCCL's own log lines.
+class Reader {
+ public:
+  virtual ~Reader() = default;
+
+  /// It gets the lines that hold one of these.
+  [[nodiscard]] virtual std::vector<std::string_view> phrases() const = 0;
+  /// Returns whether it wants the text's next line too.
+  virtual bool read(const Line& line, Ledger& ledger) = 0;
+  /// Called at the end of each text.
+  virtual void endText(Ledger& /*ledger*/) {}
+  /// Called once, after the last text.
+  virtual void finish(Ledger& /*ledger*/) {}
+};
+
+std::unique_ptr<Reader> torchReader();
+std::unique_ptr<Reader> rasReader();
+std::unique_ptr<Reader> ncclTestsReader();
+std::unique_ptr<Reader> peerTestReader();
+std::unique_ptr<Reader> systemReader();
+
+/// Whether an INFO message may hold a value that is compared between processes.
+bool tellsOfProcess(std::string_view message);
+/// The values in one of NCCL's INFO messages.
+void readNcclInfo(const Line& line, Ledger& ledger);
+
+}  // namespace ncclprobe::evidence

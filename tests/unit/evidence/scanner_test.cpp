@@ -1,0 +1,89 @@
+#include <gtest/gtest.h>
+
+#include "evidence/inputs.hpp"
+#include "evidence/log_scanner.hpp"
+#include "evidence/secrets.hpp"
+#include "evidence/signatures.hpp"
+
+namespace ncclprobe::evidence {
+namespace {
+
+LogFacts scan(std::string_view text, size_t pieceBytes = SIZE_MAX) {
+  LogScanner scanner;
+  scanner.read("job.log", [&] {
+    const std::string_view piece = text.substr(0, pieceBytes);
+    text.remove_prefix(piece.size());
+    return piece;
+  });
+  return scanner.finish();
+}
+
+TEST(PhraseFinder, FindsEverySignatureAtEveryAlignment) {
+  PhraseFinder finder;
+  const auto signatures = faultSignatures();
+  for (size_t id = 0; id < signatures.size(); ++id) finder.add(signatures[id].phrase, id);
+  std::vector<size_t> found;
+  for (size_t id = 0; id < signatures.size(); ++id) {
+    for (size_t lead = 0; lead < 8; ++lead) {
+      const std::string text = std::string(lead, '~').append(signatures[id].phrase);
+      finder.find(text, found);
+      EXPECT_EQ(std::ranges::count(found, id), 1) << text;
+      finder.find(text.substr(0, text.size() - 1), found);
+      EXPECT_EQ(std::ranges::count(found, id), 0) << text;
+    }
+  }
+}
+
+TEST(LogScanner, TheSizeOfThePiecesChangesNothing) {
+  std::string utf16 = "\xff\xfe";
+  const std::string utf8 = "one\r\n\x1b[31ma:1:2 [0] x.cc:1 NCCL WARN Duplicate \x1b[0mGPU detected\r\nlast";
+  for (char letter : utf8) utf16.append({letter, '\0'});
+  for (const std::string& text : {utf8, utf16}) {
+    for (size_t bytes = 2; bytes < 12; ++bytes) {
+      const LogFacts facts = scan(text, bytes);
+      ASSERT_TRUE(facts.has(Sign::DuplicateGpu));
+      EXPECT_EQ(describe(facts.find(Sign::DuplicateGpu)->first),
+                "job.log:2: a:1:2 [0] x.cc:1 NCCL WARN Duplicate GPU detected");
+      EXPECT_EQ(facts.lines, 3U);
+    }
+  }
+}
+
+TEST(LogScanner, PartsMessagesThatShareALine) {
+  const LogFacts facts = scan(
+      "a:1:1 [0] NCCL INFO Using network IB\nb:2:2 [0] NCCL INFO cudaDriverVersion 12040\n"
+      "a:1:1 [0] NCCL INFO Using network IBb:2:2 [0] NCCL INFO Using network IBc:3:3 [0] x.cc:1 NCCL WARN Too many "
+      "open files\n");
+  EXPECT_EQ(facts.values(Trait::Network).size(), 1U);
+  EXPECT_EQ(facts.hosts, (std::vector<std::string>{"a", "b"}));
+  EXPECT_TRUE(facts.has(Sign::OpenFiles));
+}
+
+TEST(LogScanner, KeepsABoundedNumberOfValues) {
+  std::string text;
+  for (int i = 0; i < 1000; ++i)
+    text += "a:1:1 [0] NCCL INFO NCCL_HOSTID set by environment to h" + std::to_string(i) + "\n";
+  EXPECT_EQ(scan(text).settings.at("NCCL_HOSTID").size(), 16U);
+}
+
+TEST(TrialLogs, TakeRanksFromTheAttachmentsOfThatTrialOnly) {
+  const std::string warning = "a:1:1 [0] x.cc:1 NCCL WARN Bootstrap : no socket interface found\n";
+  const Trial trial{.warnings = {{9, "b:2:2 [0] x.cc:1 NCCL WARN Too many open files"}}};
+  const LogFacts facts =
+      readTrialLogs({{"trial-1/rank-3.log", warning}, {"trial-2/rank-5.log", warning}}, "trial-2", trial);
+  EXPECT_EQ(facts.find(Sign::NoInterface)->ranks, std::vector{5});
+  EXPECT_EQ(facts.find(Sign::OpenFiles)->ranks, std::vector{9});
+}
+
+TEST(Secrets, AreMaskedAndTheRestIsKept) {
+  for (const char* text :
+       {"HF_TOKEN=hunter2 x", "--password hunter2", "https://me:hunter2@example.com/a", R"({"api_key": "a hunter2"})",
+        "Authorization: Bearer hunter2", "hf_hunter2hunter2hunter2", "NCCL_AUTH set by environment to hunter2"}) {
+    EXPECT_EQ(maskSecrets(text).find("hunter2"), std::string::npos) << maskSecrets(text);
+  }
+  const std::string plain = "a:1:2 [0] NCCL WARN Unrecognized element token Rnig at http://example.com/x";
+  EXPECT_EQ(maskSecrets(plain), plain);
+}
+
+}  // namespace
+}  // namespace ncclprobe::evidence

@@ -13,6 +13,10 @@ size_t colourBytes(std::string_view text) {
   return start == 0 ? 0 : std::min(text.find_first_not_of("0123456789;?", start), text.size() - 1) + 1;
 }
 
+bool isPlain(std::string_view text) {
+  return text.find('\x1b') == kNone && text.find('\xc2') == kNone && text.find("\\u00") == kNone;
+}
+
 }  // namespace
 
 LineSplitter::Encoding LineSplitter::detect(std::string_view bytes) {
@@ -55,8 +59,14 @@ void LineSplitter::append(std::string_view bytes) {
 }
 
 void LineSplitter::split(std::string_view bytes) {
+  const bool clean = isPlain(bytes) && bytes.find('\r') == kNone;  // far cheaper for many lines at once
   for (size_t end = bytes.find('\n'); end != kNone; end = bytes.find('\n')) {
-    emit(pending_.empty() ? bytes.substr(0, end) : pending_.append(bytes.substr(0, end)));
+    const std::string_view line = bytes.substr(0, end);
+    if (clean && pending_.empty() && end > 0 && end <= kLineBytes) {
+      sink_(line, number_);
+    } else {
+      emit(pending_.empty() ? line : pending_.append(line));
+    }
     pending_.clear();
     ++number_;
     bytes.remove_prefix(end + 1);
@@ -80,7 +90,7 @@ void LineSplitter::emit(std::string_view line) {
 }
 
 std::string_view LineSplitter::plain(std::string_view line) {
-  if (line.find('\x1b') == kNone && line.find('\xc2') == kNone && line.find("\\u00") == kNone) return line;
+  if (isPlain(line)) return line;
   plain_.clear();
   while (!line.empty()) {
     const auto special = [](char byte) { return byte == '\x1b' || byte == '\xc2' || byte == '\\'; };

@@ -39,6 +39,12 @@ std::string_view processIn(std::string_view prefix) {
   return {};
 }
 
+/// Most of a large log is one line for each call or channel, and those hold no signature.
+bool isRoutine(std::string_view message) {
+  return message.starts_with("Channel ") || message.starts_with("Ring ") || message.starts_with("Tree") ||
+         contains(message.substr(0, 32), ": opCount");
+}
+
 /// Whether other output may run into the host's name.
 bool mayBeGlued(std::string_view text, size_t start) {
   return start > 0 && !contains(" \t:])>\"|", text.substr(start - 1, 1));
@@ -133,8 +139,7 @@ void LogScanner::readLine(Line line) {
 void LogScanner::readNccl(Line& line, LogLevel level, std::string_view process) {
   line.order = ++order_;
   const bool info = level == LogLevel::Info;
-  // Most of a large log is one line for each call.
-  if (info && contains(line.message.substr(0, 32), ": opCount")) {
+  if (info && isRoutine(line.message)) {
     found_.clear();
   } else {
     finder_.find(info && !line.message.empty() ? line.message : line.text, found_);

@@ -18,9 +18,10 @@ std::string commandLine(const Arguments& arguments) {
   return line;
 }
 
+/// Empty: each worker finds the one that the user's job would load.
 std::string ncclToTest(const ProbeOptions& options) {
   if (!options.plan.nccl_libs.empty()) return options.plan.nccl_libs.front();
-  return options.simulate ? ownLibrary("simulator/libnccl.so.2").string() : "libnccl.so.2";
+  return options.simulate ? ownLibrary("simulator/libnccl.so.2").string() : "";
 }
 
 repro::StandIn simulatedRank(const std::string& spec, const repro::Seat& seat) {
@@ -52,7 +53,8 @@ int probeCommand(const Arguments& arguments) {
   }
   mission.plan = options.plan;
   mission.plan.launcher = mission.launch.launcher;
-  mission.commands = {{ownExecutable(), kWorkerRole, ncclToTest(options)}, {ownExecutable(), kUnwinderRole}};
+  mission.commands = {{ownExecutable(), kWorkerRole, ncclToTest(options), options.python},
+                      {ownExecutable(), kUnwinderRole}};
   // The simulator runs only on --simulate, whatever the environment holds.
   std::erase_if(mission.environment, [](const auto& entry) { return entry.first.starts_with("NCCLPROBE_SIMULATE"); });
   if (options.simulate)

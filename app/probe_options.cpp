@@ -94,6 +94,8 @@ std::vector<Flag> runFlags(ProbeOptions& options) {
       {"repeat", "N", "run the stages N times, to catch a rare failure (1)",
        [&](Text n) { plan.repeat = wholeNumber(n, 1); }},
       {"nccl-lib", "PATH", "the NCCL to test", [&](Text path) { plan.nccl_libs.push_back(nonEmpty(path)); }, true},
+      {"python", "PATH", "test the NCCL, and check the libraries, of this Python or environment (the active one)",
+       [&](Text path) { options.python = nonEmpty(path); }},
       {"expect-gpus", "N", "fewer working GPUs on a host is a failure",
        [&](Text n) { plan.expect_gpus = wholeNumber(n, 1); }},
       {"share-gpu", "", "allow several ranks on one GPU", turnOn(plan.share_gpu)},

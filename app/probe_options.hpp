@@ -21,6 +21,7 @@ struct ProbeOptions {
   Plan plan;
   OutputOptions output;
   std::optional<int> local_ranks;
+  std::string python;
   std::optional<std::string> simulate;
   bool help = false;
   bool version = false;

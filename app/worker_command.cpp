@@ -5,6 +5,7 @@
 #include "collectives/executor.hpp"
 #include "collectives/pace.hpp"
 #include "inventory/inventory.hpp"
+#include "inventory/libraries.hpp"
 #include "inventory/network.hpp"
 #include "model/json.hpp"
 #include "model/text.hpp"
@@ -13,8 +14,34 @@
 #include "watchdog/supervisor_link.hpp"
 
 namespace ncclprobe::app {
-
 namespace {
+
+/// Nothing for a simulated host without files of its own: the real one's facts must not leak into it.
+std::optional<inventory::Machine> machineToRead(const std::string& python) {
+  auto machine = simulator::active() ? simulator::machine() : inventory::Machine{};
+  if (machine) machine->python = python;
+  return machine;
+}
+
+/// Resolved here, because each host has its own libraries. `named` is the user's --nccl-lib, if any.
+Reply identify(collectives::Executor& executor, Request request, const std::string& named, const std::string& python) {
+  const auto machine = machineToRead(python);
+  inventory::NcclChoice choice;
+  std::optional<WorkError> refusal;
+  try {
+    choice = inventory::chooseNccl(machine.value_or(inventory::Machine{.python = python}),
+                                   request.nccl_lib.empty() ? named : request.nccl_lib);
+  } catch (const Error& error) {
+    refusal = WorkError{error.kind(), error.code(), error.what()};
+  }
+  request.nccl_lib = choice.library;
+  Reply reply = executor.perform(request);
+  if (!reply.identity) return reply;
+  reply.identity->nccl_reason = choice.reason;
+  if (refusal) reply.identity->nccl_error = refusal;
+  if (machine) reply.identity->process = inventory::inspectProcess(*machine);
+  return reply;
+}
 
 Reply testNetwork(const Request& request, std::optional<inventory::Beacon>& beacon) {
   constexpr Seconds kDialCap{4};  // time for three SYNs
@@ -43,11 +70,12 @@ int workerCommand(const Arguments& arguments) {
     }
     if (request.task == Task::Inspect) {
       link.publish({.activity = Activity::Inspect, .phase = Phase::Calling});
-      link.send(encode(Reply{.host = simulated ? simulator::inspectHost() : inventory::inspectHost()}));
+      const auto machine = machineToRead(arguments.at(1));
+      link.send(encode(Reply{.host = machine ? inventory::inspectHost(*machine) : simulator::inspectHost()}));
       continue;
     }
-    if (request.nccl_lib.empty()) request.nccl_lib = arguments.at(0);
-    link.send(encode(executor.perform(request)));
+    link.send(encode(request.task == Task::Identify ? identify(executor, request, arguments.at(0), arguments.at(1))
+                                                    : executor.perform(request)));
   }
   std::_Exit(0);  // freeing GPU memory would wait behind a stuck kernel
 }

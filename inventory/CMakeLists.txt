@@ -1,1 +1,1 @@
-ncclprobe_library(inventory ncclprobe_model)
+ncclprobe_library(inventory ncclprobe_model Threads::Threads)

@@ -3,40 +3,24 @@
 #include <fmt/core.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include "inventory/libraries.hpp"
 #include "inventory/nvml.hpp"
-#include "inventory/system_files.hpp"
+#include "inventory/parts.hpp"
 #include "model/error.hpp"
-#include "model/text.hpp"
 
 namespace ncclprobe::inventory {
 namespace {
 
+using Gpus = std::vector<GpuFacts>;
+
 std::string hostName(const SystemFiles& files) {
   if (auto name = files.read("/proc/sys/kernel/hostname")) return *name;
   utsname system{};
-  return ::uname(&system) == 0 ? system.nodename : "";
-}
-
-std::vector<std::string> nvidiaGpusOnBus(const SystemFiles& files) {
-  constexpr std::string_view kNvidia = "0x10de";
-  constexpr std::string_view kDisplayClass = "0x03";  // Leaves out NVSwitches and the cards' audio functions.
-  std::vector<std::string> addresses;
-  for (const auto& address : files.list("/sys/bus/pci/devices")) {
-    const std::string device = "/sys/bus/pci/devices/" + address;
-    if (files.read(device + "/vendor") != kNvidia) continue;
-    if (files.read(device + "/class").value_or("").starts_with(kDisplayClass)) addresses.push_back(address);
-  }
-  return addresses;
-}
-
-std::string kernelModuleVersion(const SystemFiles& files) {
-  if (auto version = files.read("/sys/module/nvidia/version")) return *version;
-  // The open and the proprietary module word this line differently; in both the version is its first dotted number.
-  const std::string banner = files.read("/proc/driver/nvidia/version").value_or("");
-  for (const auto& word : words(banner.substr(0, banner.find('\n')))) {
-    if (contains(word, ".") && word.find_first_not_of("0123456789.") == std::string::npos) return word;
-  }
-  return {};
+  return files.live() && ::uname(&system) == 0 ? system.nodename : "";
 }
 
 /// NVML may give a pid of the host's namespace, which in a container is some other process: name only a driver's user.
@@ -46,48 +30,55 @@ std::string gpuProcessName(const SystemFiles& files, int pid) {
   return files.read(fmt::format("/proc/{}/comm", pid)).value_or("");
 }
 
-/// One failed query must not hide what the others can tell.
-GpuFacts readGpu(const Nvml& nvml, int index, std::string& firstError) {
-  GpuFacts gpu{.index = index};
-  const auto attempt = [&](auto& field, auto query) {
-    try {
-      field = (nvml.*query)(index);
-    } catch (const Error& error) {
-      if (firstError.empty()) firstError = fmt::format("GPU {}: {}", index, error.what());
-    }
-  };
-  attempt(gpu.name, &Nvml::name);
-  attempt(gpu.uuid, &Nvml::uuid);
-  attempt(gpu.pci, &Nvml::pciAddress);
-  attempt(gpu.processes, &Nvml::computeProcesses);
-  return gpu;
+/// The thread is detached, because a call into a stuck driver cannot be cancelled.
+std::future<Gpus> startReadingGpus(const std::string& library) {
+  std::packaged_task<Gpus()> task([library] {
+    const Nvml nvml(library);
+    Gpus gpus(nvml.gpuCount());
+    for (int index = 0; index < std::ssize(gpus); ++index) gpus[index] = nvml.gpu(index);
+    return gpus;
+  });
+  auto gpus = task.get_future();
+  std::thread(std::move(task)).detach();
+  return gpus;
 }
 
-void addGpus(HostFacts& host, const SystemFiles& files, const std::string& nvmlLibrary) {
+void addGpus(HostFacts& host, std::future<Gpus> gpus, const Machine& machine) {
+  if (gpus.wait_for(machine.nvml_cap) != std::future_status::ready) {
+    host.nvml_hung = true;
+    host.nvml_error = fmt::format("NVML did not answer within {:g} s", machine.nvml_cap.count());
+    return;
+  }
   try {
-    const Nvml nvml(nvmlLibrary);
-    const int count = nvml.gpuCount();
-    for (int index = 0; index < count; ++index) host.gpus.push_back(readGpu(nvml, index, host.nvml_error));
+    host.gpus = gpus.get();
   } catch (const Error& error) {
     host.nvml_error = error.what();
   }
-  for (auto& gpu : host.gpus) {
-    for (auto& process : gpu.processes) process.name = gpuProcessName(files, process.pid);
+  for (GpuFacts& gpu : host.gpus) {
+    for (GpuProcess& process : gpu.processes) process.name = gpuProcessName(machine.files, process.pid);
   }
 }
 
 }  // namespace
 
-HostFacts inspectHost() { return inspectHost(SystemFiles(), kNvmlLibrary); }
-
-HostFacts inspectHost(const SystemFiles& files, const std::string& nvmlLibrary) {
-  HostFacts host{
-      .name = hostName(files), .nvidia_pci = nvidiaGpusOnBus(files), .kernel_module = kernelModuleVersion(files)};
+HostFacts inspectHost(const Machine& machine) {
+  const SystemFiles& files = machine.files;
+  auto gpus = startReadingGpus(machine.nvml);
+  HostFacts host{.name = hostName(files), .platform = readPlatform(files), .rdma = readRdma(files)};
+  host.pci = readPciTree(files, host.rdma.ports);
+  for (const PciDevice& device : host.pci) {
+    if (device.kind == PciKind::Gpu) host.nvidia_pci.push_back(device.address);
+  }
+  addDriverFacts(host, files);
   if (const auto shm = files.capacity("/dev/shm")) {
     host.shm_bytes = shm->bytes;
     host.shm_free_bytes = shm->free_bytes;
   }
-  addGpus(host, files, nvmlLibrary);
+  const PythonEnvironment python = findPython(machine).value_or(PythonEnvironment{});
+  host.python = python.prefix;
+  host.libraries = findLibraries(machine, python);
+  host.rdma.verbs_library = std::ranges::count(host.libraries, "libibverbs", &Library::name) > 0;
+  addGpus(host, std::move(gpus), machine);
   return host;
 }
 

@@ -1,17 +1,14 @@
 #pragma once
 
-#include <string>
-
+#include "inventory/machine.hpp"
 #include "model/host.hpp"
 
 namespace ncclprobe::inventory {
 
-class SystemFiles;
+/// A thread that is stuck in NVML is left behind, so this runs in a worker.
+HostFacts inspectHost(const Machine& machine);
 
-/// Reads the live host. NVML can block, so this runs in a worker.
-HostFacts inspectHost();
-
-/// The same for any tree and NVML library. `nvml_error` is the first NVML call that failed; the rest are still made.
-HostFacts inspectHost(const SystemFiles& files, const std::string& nvmlLibrary);
+/// Of the calling process.
+ProcessFacts inspectProcess(const Machine& machine);
 
 }  // namespace ncclprobe::inventory

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "model/error.hpp"
@@ -12,6 +13,12 @@ namespace {
 // NVML's binary interface, declared here because its header is not part of every toolkit.
 constexpr int kSuccess = 0;
 constexpr int kInsufficientSize = 7;
+constexpr int kNotSupported = 3;
+constexpr int kFunctionNotFound = 13;
+constexpr int kGpuIsLost = 15;
+constexpr int kResetRequired = 16;
+constexpr int kUnknownError = 999;
+constexpr unsigned kMostNvLinks = 36;
 constexpr uint64_t kValueNotAvailable = ~uint64_t{0};
 
 struct PciRecord {
@@ -22,6 +29,21 @@ struct PciRecord {
   unsigned device_id;
   unsigned subsystem_id;
   std::array<char, 32> bus_id;
+
+  [[nodiscard]] std::string address() const { return fmt::format("{:04x}:{:02x}:{:02x}.0", domain, bus, device); }
+};
+
+struct MemoryRecord {
+  uint64_t total;
+  uint64_t free;
+  uint64_t used;
+};
+
+struct FabricRecord {
+  std::array<unsigned char, 16> cluster;
+  int status;
+  unsigned clique;
+  unsigned char state;
 };
 
 struct ProcessRecordV1 {
@@ -40,23 +62,29 @@ struct ProcessRecordV2 {
 }  // namespace
 
 template <typename... Arguments>
-void Nvml::call(const char* function, Arguments... arguments) const {
-  check(library_.require<int(Arguments...)>(function)(arguments...), function);
+int Nvml::call(const char* function, Arguments... arguments) const {
+  auto* address = library_.find<int(Arguments...)>(function);
+  return address != nullptr ? address(arguments...) : kFunctionNotFound;
+}
+
+template <typename Value, typename... Arguments>
+std::optional<Value> Nvml::ask(const char* function, Arguments... arguments) const {
+  Value value{};
+  return call(function, arguments..., &value) == kSuccess ? std::optional(value) : std::nullopt;
 }
 
 template <typename Record>
-std::vector<GpuProcess> Nvml::listProcesses(const char* function, int index) const {
+std::optional<std::vector<GpuProcess>> Nvml::listProcesses(const char* function, void* device) const {
   constexpr int kAttempts = 4;
-  auto* list = library_.require<int(void*, unsigned*, Record*)>(function);
   std::vector<Record> records;
   unsigned count = 0;
   int result = kInsufficientSize;
   for (int attempt = 0; attempt < kAttempts && result == kInsufficientSize; ++attempt) {
     count += 16;                            // Room for those that start meanwhile.
     records.assign(size_t{2} * count, {});  // Twice over, so that a driver with longer records cannot overrun it.
-    result = list(device(index), &count, records.data());
+    result = call(function, device, &count, records.data());
   }
-  check(result, function);
+  if (result != kSuccess) return std::nullopt;
   records.resize(count);
 
   std::vector<GpuProcess> processes;
@@ -68,54 +96,128 @@ std::vector<GpuProcess> Nvml::listProcesses(const char* function, int index) con
   return processes;
 }
 
-Nvml::Nvml(const std::string& library) : library_(library) { call("nvmlInit_v2"); }
-
-Nvml::~Nvml() {
-  if (auto* shutdown = library_.find<int()>("nvmlShutdown")) shutdown();
+Nvml::Nvml(const std::string& library) : library_(library) {
+  if (const int result = call("nvmlInit_v2")) throw Error(ErrorKind::Library, explain(result, "nvmlInit_v2"), result);
 }
+
+Nvml::~Nvml() { call("nvmlShutdown"); }
 
 int Nvml::gpuCount() const {
   unsigned count = 0;
-  call("nvmlDeviceGetCount_v2", &count);
+  if (const int result = call("nvmlDeviceGetCount_v2", &count)) {
+    throw Error(ErrorKind::Library, explain(result, "nvmlDeviceGetCount_v2"), result);
+  }
   return static_cast<int>(count);
 }
 
-std::string Nvml::name(int index) const { return text("nvmlDeviceGetName", index); }
-
-std::string Nvml::uuid(int index) const { return text("nvmlDeviceGetUUID", index); }
-
-std::string Nvml::pciAddress(int index) const {
-  PciRecord pci{};
-  call("nvmlDeviceGetPciInfo_v3", device(index), &pci);
-  return fmt::format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device);
-}
-
-std::vector<GpuProcess> Nvml::computeProcesses(int index) const {
-  for (const char* function : {"nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetComputeRunningProcesses_v2"}) {
-    if (library_.find<void()>(function) != nullptr) return listProcesses<ProcessRecordV2>(function, index);
+GpuFacts Nvml::gpu(int index) const {
+  GpuFacts gpu{.index = index, .processes_unknown = true};
+  void* device = nullptr;
+  if (const int result = call("nvmlDeviceGetHandleByIndex_v2", static_cast<unsigned>(index), &device)) {
+    // Other errors say that this process may not use the GPU, not that it is broken.
+    if (result == kGpuIsLost || result == kResetRequired || result == kUnknownError) {
+      gpu.lost = explain(result, "nvmlDeviceGetHandleByIndex_v2");
+    }
+    return gpu;
   }
-  return listProcesses<ProcessRecordV1>("nvmlDeviceGetComputeRunningProcesses", index);
+  gpu.name = text("nvmlDeviceGetName", device);
+  gpu.uuid = text("nvmlDeviceGetUUID", device);
+  if (const auto pci = ask<PciRecord>("nvmlDeviceGetPciInfo_v3", device)) gpu.pci = pci->address();
+  addProcesses(gpu, device);
+  addModes(gpu, device);
+  addMemory(gpu, device);
+  addNvLinks(gpu, device);
+  addFabric(gpu, device);
+  return gpu;
 }
 
-void Nvml::check(int result, const char* function) const {
-  if (result == kSuccess) return;
-  auto* explain = library_.find<const char*(int)>("nvmlErrorString");
-  const char* words = explain != nullptr ? explain(result) : nullptr;
-  throw Error(ErrorKind::Library, fmt::format("{}: {}", function, words != nullptr ? words : std::to_string(result)),
-              result);
+void Nvml::addProcesses(GpuFacts& gpu, void* device) const {
+  auto processes = listProcesses<ProcessRecordV2>("nvmlDeviceGetComputeRunningProcesses_v3", device);
+  if (!processes) processes = listProcesses<ProcessRecordV2>("nvmlDeviceGetComputeRunningProcesses_v2", device);
+  if (!processes) processes = listProcesses<ProcessRecordV1>("nvmlDeviceGetComputeRunningProcesses", device);
+  gpu.processes_unknown = !processes;
+  if (processes) gpu.processes = std::move(*processes);
 }
 
-void* Nvml::device(int index) const {
-  void* handle = nullptr;
-  call("nvmlDeviceGetHandleByIndex_v2", static_cast<unsigned>(index), &handle);
-  return handle;
+void Nvml::addModes(GpuFacts& gpu, void* device) const {
+  constexpr std::array kModes{ComputeMode::Shared, ComputeMode::Exclusive, ComputeMode::Prohibited,
+                              ComputeMode::Exclusive};
+  if (const auto mode = ask<unsigned>("nvmlDeviceGetComputeMode", device); mode && *mode < kModes.size()) {
+    gpu.compute_mode = kModes.at(*mode);
+  }
+  constexpr std::array kKinds{Virtualization::None, Virtualization::Passthrough, Virtualization::Vgpu};
+  if (const auto kind = ask<unsigned>("nvmlDeviceGetVirtualizationMode", device); kind && *kind < kKinds.size()) {
+    gpu.virtualization = kKinds.at(*kind);
+  }
+  unsigned current = 0;
+  unsigned pending = 0;
+  const int result = call("nvmlDeviceGetMigMode", device, &current, &pending);
+  if (result == kSuccess || result == kNotSupported) gpu.mig = result == kSuccess && current == 1;
+  const unsigned slots = gpu.mig == true ? ask<unsigned>("nvmlDeviceGetMaxMigDeviceCount", device).value_or(0) : 0;
+  for (unsigned slot = 0; slot < slots; ++slot) {
+    if (const auto part = ask<void*>("nvmlDeviceGetMigDeviceHandleByIndex", device, slot)) {
+      gpu.mig_devices.push_back(text("nvmlDeviceGetUUID", *part));
+    }
+  }
 }
 
-std::string Nvml::text(const char* function, int index) const {
+void Nvml::addMemory(GpuFacts& gpu, void* device) const {
+  if (const auto memory = ask<MemoryRecord>("nvmlDeviceGetMemoryInfo", device)) {
+    gpu.memory_bytes = memory->total;
+    gpu.free_bytes = memory->free;
+  }
+  constexpr int kUncorrected = 1;
+  constexpr int kSinceDriverLoad = 0;
+  gpu.ecc_errors = ask<uint64_t>("nvmlDeviceGetTotalEccErrors", device, kUncorrected, kSinceDriverLoad);
+  unsigned corrected = 0;
+  unsigned uncorrected = 0;
+  unsigned pending = 0;
+  unsigned failed = 0;
+  if (call("nvmlDeviceGetRemappedRows", device, &corrected, &uncorrected, &pending, &failed) == kSuccess) {
+    gpu.remap_pending = pending != 0;
+    gpu.remap_failed = failed != 0;
+  }
+}
+
+void Nvml::addNvLinks(GpuFacts& gpu, void* device) const {
+  constexpr unsigned kSwitch = 2;
+  constexpr unsigned kHiddenBus = 0xff;  // of a far end that this host cannot see
+  NvLinks& links = gpu.nvlinks;
+  for (unsigned link = 0; link < kMostNvLinks; ++link) {
+    const auto up = ask<unsigned>("nvmlDeviceGetNvLinkState", device, link);
+    if (up) ++(*up != 0 ? links.active : links.inactive);
+    if (up.value_or(0) == 0) continue;
+    if (ask<unsigned>("nvmlDeviceGetNvLinkRemoteDeviceType", device, link) == kSwitch) {
+      ++links.to_switches;
+    } else if (const auto far = ask<PciRecord>("nvmlDeviceGetNvLinkRemotePciInfo_v2", device, link)) {
+      if (far->bus < kHiddenBus && std::ranges::count(links.peers, far->address()) == 0) {
+        links.peers.push_back(far->address());
+      }
+    }
+  }
+}
+
+void Nvml::addFabric(GpuFacts& gpu, void* device) const {
+  constexpr std::array kStates{FabricState::Unsupported, FabricState::NotStarted, FabricState::InProgress,
+                               FabricState::Ready};
+  const auto fabric = ask<FabricRecord>("nvmlDeviceGetGpuFabricInfo", device);
+  if (!fabric || fabric->state >= kStates.size()) return;
+  gpu.fabric = kStates.at(fabric->state);
+  if (gpu.fabric != FabricState::Ready) return;
+  if (fabric->status != kSuccess) gpu.fabric = FabricState::Failed;
+  gpu.multi_node_nvlink = std::ranges::any_of(fabric->cluster, [](unsigned char byte) { return byte != 0; });
+}
+
+std::string Nvml::explain(int result, const char* function) const {
+  auto* describe = library_.find<const char*(int)>("nvmlErrorString");
+  const char* words = describe != nullptr ? describe(result) : nullptr;
+  return fmt::format("{}: {}", function, words != nullptr ? words : std::to_string(result));
+}
+
+std::string Nvml::text(const char* function, void* device) const {
   constexpr unsigned kLongest = 96;
   std::array<char, kLongest + 1> buffer{};
-  call(function, device(index), buffer.data(), kLongest);
-  return buffer.data();
+  return call(function, device, buffer.data(), kLongest) == kSuccess ? buffer.data() : "";
 }
 
 }  // namespace ncclprobe::inventory

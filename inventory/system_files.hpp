@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "model/descriptor.hpp"
+#include "model/text.hpp"
+
 namespace ncclprobe::inventory {
 
 struct Capacity {
@@ -16,19 +19,34 @@ struct Capacity {
 /// Reads /sys, /proc and /dev under a root: "/" for the live host, or a recorded tree. Paths are written as on a host.
 class SystemFiles {
  public:
-  explicit SystemFiles(std::filesystem::path root = "/") : root_(std::move(root)) {}
+  explicit SystemFiles(const std::filesystem::path& root = "/");
 
-  /// Without the white space around it; nothing if it cannot be read.
+  [[nodiscard]] bool live() const { return root_ == "/"; }
+  [[nodiscard]] bool exists(const std::string& path) const;
+  /// For reading, without blocking.
+  [[nodiscard]] Descriptor open(const std::string& path) const;
+  /// What can be had without waiting, up to a limit; nothing if it cannot be read.
+  [[nodiscard]] std::optional<std::string> readBytes(const std::string& path, size_t most = 16 << 20) const;
+  /// The same, without the white space around it.
   [[nodiscard]] std::optional<std::string> read(const std::string& path) const;
+  template <typename Number>
+  [[nodiscard]] std::optional<Number> readNumber(const std::string& path) const {
+    return parseNumber<Number>(read(path).value_or(""));
+  }
   /// The names in a folder, sorted.
   [[nodiscard]] std::vector<std::string> list(const std::string& folder) const;
+  /// With all links followed; empty if it does not exist.
+  [[nodiscard]] std::filesystem::path resolve(const std::string& path) const;
   /// Of the file system that holds the path; nothing if it states no limit.
   [[nodiscard]] std::optional<Capacity> capacity(const std::string& path) const;
-
- private:
+  /// Where the file really is.
   [[nodiscard]] std::filesystem::path locate(const std::string& path) const;
 
+ private:
   std::filesystem::path root_;
 };
+
+/// The rest of the first line that starts with `label`, without the separator: "vendor_id : X" gives "X".
+std::string valueAfter(std::string_view text, std::string_view label);
 
 }  // namespace ncclprobe::inventory

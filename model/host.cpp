@@ -7,6 +7,11 @@
 
 namespace ncclprobe {
 
+bool Xid::pointsToHardware() const {
+  constexpr std::array kCodes{48, 62, 64, 74, 79, 95, 119, 120, 140, 143, 145, 149};
+  return std::ranges::count(kCodes, code) > 0;
+}
+
 const PciDevice* HostFacts::findPci(std::string_view address) const {
   const auto found = std::ranges::find(pci, address, &PciDevice::address);
   return found == pci.end() ? nullptr : &*found;
@@ -38,6 +43,12 @@ std::vector<int> versionNumbers(std::string_view version) {
   return numbers;
 }
 
+int cudaMajorOfDriver(std::string_view driver) {
+  const std::vector<int> numbers = versionNumbers(driver);
+  if (numbers.empty()) return 0;
+  return numbers[0] >= 580 ? 13 : numbers[0] >= 525 ? 12 : numbers[0] >= 450 ? 11 : 10;
+}
+
 NCCLPROBE_JSON_ENUM(ComputeMode)
 NCCLPROBE_JSON_ENUM(Virtualization)
 NCCLPROBE_JSON_ENUM(FabricState)
@@ -60,6 +71,6 @@ NCCLPROBE_JSON_FIELDS(Library, name, path, soname, version, origin)
 NCCLPROBE_JSON_FIELDS(HostFacts, name, nvidia_pci, kernel_module, open_kernel_module, nvml_error, nvml_hung, gpus, xids,
                       nvswitches, fabric_manager, imex_channel, shm_bytes, shm_free_bytes, pci, platform, rdma, python,
                       libraries)
-NCCLPROBE_JSON_FIELDS(ProcessFacts, cpus, open_files, locked_bytes, file_settings, net_plugin)
+NCCLPROBE_JSON_FIELDS(ProcessFacts, cpus, gpus_asked, open_files, locked_bytes, file_settings, net_plugin)
 
 }  // namespace ncclprobe

@@ -57,6 +57,8 @@ struct GpuFacts {
   NvLinks nvlinks;
   FabricState fabric = FabricState::Unknown;
   bool multi_node_nvlink = false;
+
+  [[nodiscard]] bool migWithoutDevices() const { return mig == true && mig_devices.empty(); }
 };
 NCCLPROBE_JSON(GpuFacts);
 
@@ -65,6 +67,9 @@ struct Xid {
   std::string pci;
   double age_seconds = 0;
   std::string text;
+
+  /// Not those that an application causes, such as 13, 31 and 43, or that only follow another, as 45 does.
+  [[nodiscard]] bool pointsToHardware() const;
 };
 NCCLPROBE_JSON(Xid);
 
@@ -144,7 +149,6 @@ struct Rdma {
 };
 NCCLPROBE_JSON(Rdma);
 
-/// Where a library was found, in the order in which a Python job's loader looks.
 enum class LibraryOrigin { Preload, Python, LibraryPath, Conda, System };
 NCCLPROBE_NAMES(LibraryOrigin, "LD_PRELOAD", "python", "LD_LIBRARY_PATH", "conda", "system");
 
@@ -188,9 +192,10 @@ inline constexpr int64_t kUnlimited = -1;
 
 /// What the launcher gave one rank's process.
 struct ProcessFacts {
-  std::string cpus;                       ///< Its affinity: "0-3".
-  std::optional<int64_t> open_files;      ///< The hard limit, to which NCCL raises the soft one.
-  std::optional<int64_t> locked_bytes;    ///< kUnlimited also where the process may ignore the limit.
+  std::string cpus;                   ///< Its affinity: "0-3".
+  int gpus_asked = 0;                 ///< The entries of CUDA_VISIBLE_DEVICES.
+  std::optional<int64_t> open_files;  ///< Soft limits; kUnlimited for none.
+  std::optional<int64_t> locked_bytes;
   Environment file_settings;              ///< From NCCL's configuration files; the environment overrides them.
   std::optional<std::string> net_plugin;  ///< The file that NCCL would load; empty text if there is none.
 };
@@ -198,5 +203,8 @@ NCCLPROBE_JSON(ProcessFacts);
 
 /// The leading numbers of "550.90.07" or "9.1.0.70", for comparing.
 std::vector<int> versionNumbers(std::string_view version);
+
+/// The newest major version of CUDA that runs on a driver such as "550.90.07"; 0 if that is no version.
+int cudaMajorOfDriver(std::string_view driver);
 
 }  // namespace ncclprobe

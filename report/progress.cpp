@@ -105,8 +105,9 @@ std::string describeSystem(const Evidence& evidence) {
   for (const RankFacts& rank : evidence.ranks) {
     const Identity& identity = rank.identity;
     if (rank.hasGpu()) gpusByName[identity.gpu_name].insert(identity.gpu_uuid);
-    if (identity.nccl_version != 0)
-      libraries.insert(fmt::format("{} ({})", formatNcclVersion(identity.nccl_version), identity.nccl_path));
+    if (identity.nccl_version == 0) continue;
+    libraries.insert(fmt::format("{} ({}{}{})", formatNcclVersion(identity.nccl_version), identity.nccl_path,
+                                 identity.nccl_reason.empty() ? "" : ", ", identity.nccl_reason));
   }
   std::set<std::string> drivers;
   for (const HostFacts& host : evidence.hosts) {

@@ -5,7 +5,7 @@ target_link_libraries(simulator_world PUBLIC ncclprobe_options)
 
 file(GLOB device_sources CONFIGURE_DEPENDS *.cpp device/*.cpp)
 add_library(ncclprobe_simulator STATIC ${device_sources})
-target_link_libraries(ncclprobe_simulator PUBLIC simulator_world ncclprobe_collectives ncclprobe_model)
+target_link_libraries(ncclprobe_simulator PUBLIC simulator_world ncclprobe_collectives ncclprobe_inventory)
 
 file(GLOB core_sources CONFIGURE_DEPENDS nccl/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/api\\.cpp$")

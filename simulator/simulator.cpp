@@ -1,6 +1,7 @@
 #include "simulator/simulator.hpp"
 
 #include "simulator/device/host_device.hpp"
+#include "simulator/device/recorded_machine.hpp"
 #include "simulator/world/launch.hpp"
 
 namespace ncclprobe::simulator {
@@ -22,6 +23,11 @@ bool active() {
 }
 
 std::unique_ptr<collectives::Device> makeDevice() { return makeHostDevice(readLaunch(currentEnvironment())); }
+
+std::optional<inventory::Machine> machine() {
+  const auto folder = readLaunch(currentEnvironment()).spec.machine;
+  return folder ? std::optional(recordedMachine(*folder)) : std::nullopt;
+}
 
 HostFacts inspectHost() {
   constexpr uint64_t kShmBytes = uint64_t{64} << 30;

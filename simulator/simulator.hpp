@@ -5,6 +5,7 @@
 #include <string>
 
 #include "collectives/device.hpp"
+#include "inventory/machine.hpp"
 #include "model/environment.hpp"
 #include "model/host.hpp"
 
@@ -31,7 +32,9 @@ Settings workerSettings(const std::string& spec, const Placement& placement);
 /// In a worker: whether workerSettings were applied to it.
 bool active();
 std::unique_ptr<collectives::Device> makeDevice();
-/// The simulated machine: one idle GPU for each rank of the host.
+/// Under `machine=DIR`, where the inventory reads the simulated host.
+std::optional<inventory::Machine> machine();
+/// Any other simulated machine: one idle GPU for each rank of the host.
 HostFacts inspectHost();
 
 }  // namespace ncclprobe::simulator

@@ -3,29 +3,11 @@
 
 #include <set>
 
-#include "diagnosis/rule.hpp"
-#include "diagnosis/trial_facts.hpp"
+#include "diagnosis/rules/host/startup.hpp"
 #include "model/text.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
-
-constexpr int kCudaInsufficientDriver = 35;
-constexpr int kCudaNoDevice = 100;
-
-enum class Lack { Nothing, Hardware, VisibleGpu, Driver, NewerDriver };
-
-Lack lackOf(const Evidence& evidence, const RankFacts& rank) {
-  const Identity& identity = rank.identity;
-  if (!identity.gpu_error) return Lack::Nothing;
-  const HostFacts* host = findHost(evidence, rank.host);
-  const bool hardware =
-      host != nullptr && (!host->nvidia_pci.empty() || !host->gpus.empty() || !host->kernel_module.empty());
-  if (identity.gpu_error->code == kCudaInsufficientDriver && identity.cuda_driver > 0) return Lack::NewerDriver;
-  if (!hardware) return Lack::Hardware;
-  const bool hidden = !host->gpus.empty() || rank.settings.contains("CUDA_VISIBLE_DEVICES");
-  return identity.gpu_error->code == kCudaNoDevice && hidden ? Lack::VisibleGpu : Lack::Driver;
-}
 
 template <typename Predicate>
 std::vector<int> ranksWhere(const Evidence& evidence, Predicate wanted) {
@@ -37,18 +19,18 @@ std::vector<int> ranksWhere(const Evidence& evidence, Predicate wanted) {
 }
 
 std::vector<int> ranksLacking(const Evidence& evidence, std::initializer_list<Lack> lacks) {
-  return ranksWhere(evidence,
-                    [&](const RankFacts& rank) { return std::ranges::count(lacks, lackOf(evidence, rank)) > 0; });
+  std::vector<int> ranks;
+  for (const Site& site : sitesOf(evidence)) {
+    for (const RankFacts* rank : site.ranks) {
+      if (std::ranges::count(lacks, lackOf(site.host, *rank)) > 0) ranks.push_back(rank->rank);
+    }
+  }
+  std::ranges::sort(ranks);
+  return ranks;
 }
 
 std::vector<std::string> cudaErrorOf(const Evidence& evidence, int rank) {
-  const RankFacts& facts = *findRank(evidence.ranks, rank);
-  std::vector<std::string> lines{
-      fmt::format("rank {}: {}", rank, facts.identity.gpu_error.value_or(WorkError{}).message)};
-  if (const auto visible = lookup(facts.settings, "CUDA_VISIBLE_DEVICES")) {
-    lines.push_back(fmt::format("rank {} has CUDA_VISIBLE_DEVICES={}", rank, shellQuote(*visible)));
-  }
-  return lines;
+  return describeCudaError(*findRank(evidence.ranks, rank));
 }
 
 Findings noGpu(const Case& seen) {
@@ -72,7 +54,7 @@ Findings noGpu(const Case& seen) {
 }
 
 Findings driverUnusable(const Case& seen) {
-  const std::vector<int> ranks = ranksLacking(seen.evidence, {Lack::Driver});
+  const std::vector<int> ranks = ranksLacking(seen.evidence, {Lack::WorkingDriver});
   if (ranks.empty()) return {};
   return {
       {.confidence = Confidence::Proven,
@@ -82,7 +64,7 @@ Findings driverUnusable(const Case& seen) {
 }
 
 Findings buildTooNew(const Case& seen) {
-  const std::vector<int> ranks = ranksLacking(seen.evidence, {Lack::NewerDriver});
+  const std::vector<int> ranks = ranksLacking(seen.evidence, {Lack::DriverForProbe});
   if (ranks.empty()) return {};
   const Identity& identity = findRank(seen.evidence.ranks, ranks.front())->identity;
   return {{.confidence = Confidence::Proven,
@@ -96,11 +78,19 @@ Findings buildTooNew(const Case& seen) {
 Findings ncclMissing(const Case& seen) {
   const Evidence& evidence = seen.evidence;
   const auto ranks = ranksWhere(evidence, [](const RankFacts& rank) { return rank.identity.nccl_error.has_value(); });
-  if (ranks.empty() || !evidence.plan || !evidence.plan->needsNccl()) return {};
+  if (ranks.empty() || !evidence.plan) return {};
+  const WorkError error = findRank(evidence.ranks, ranks.front())->identity.nccl_error.value_or(WorkError{});
+  const bool badPython = error.kind == ErrorKind::Usage;
+  const std::vector<std::string>& named = evidence.plan->nccl_libs;
+  if (!evidence.plan->needsNccl() && !badPython && named.empty()) return {};
   const bool everywhere = ranks.size() == evidence.ranks.size();
+  const std::string title = badPython       ? error.message
+                            : named.empty() ? "NCCL cannot be loaded"
+                                            : fmt::format("--nccl-lib: '{}' cannot be loaded", named.front());
   return {{.confidence = Confidence::Proven,
-           .title = everywhere ? "NCCL cannot be loaded" : "NCCL cannot be loaded on " + describeRanks(ranks),
-           .evidence = {findRank(evidence.ranks, ranks.front())->identity.nccl_error.value_or(WorkError{}).message},
+           .title = everywhere ? title : title + " on " + describeRanks(ranks),
+           .fix = badPython ? "give --python the interpreter that your job runs, at a path that every host has" : "",
+           .evidence = badPython ? std::vector<std::string>{} : std::vector{error.message},
            .ranks = everywhere ? std::vector<int>{} : ranks,
            .untested = everywhere}};
 }
@@ -166,6 +156,7 @@ Findings gpusMissing(const Case& seen) {
     finding.evidence.push_back(fmt::format("CUDA shows {} on {}", counted(visible, "GPU"), finding.hosts.back()));
   }
   if (finding.hosts.empty()) return {};
+  finding.weight = -1;  // whatever says why comes first
   finding.title = fmt::format("fewer than the {} expected GPUs work on {}", expected, describeList(finding.hosts));
   return {finding};
 }

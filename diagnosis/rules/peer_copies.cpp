@@ -1,8 +1,10 @@
 // What the raw copies between GPUs show.
 #include <fmt/core.h>
 
+#include <set>
+
 #include "diagnosis/link_culprits.hpp"
-#include "diagnosis/rule.hpp"
+#include "diagnosis/rules/host/pci.hpp"
 #include "diagnosis/trial_facts.hpp"
 #include "model/text.hpp"
 
@@ -73,7 +75,52 @@ Findings p2pSlow(const Case& seen) {
                        first.bestGbps(), first.staged_gbps);
   });
   finding.severity = Severity::Warning;
+  if (curedBy(seen.evidence, "p2p-off") != nullptr && !seen.found("p2p-broken")) {
+    finding.severity = Severity::Error;
+    finding.title += ", and NCCL fails over them";
+    for (std::string& line : describeFailureAndCure(seen.evidence)) finding.evidence.push_back(std::move(line));
+  }
+  for (const Site& site : sitesOf(seen.evidence)) {
+    if (site.name() != hosts.front().host || site.host.platform.board.empty()) continue;
+    finding.fix =
+        "update the BIOS and turn ACS off in it; until then, try NCCL_P2P_DISABLE=1; tell the server vendor: " +
+        describeForVendor(site.host, gpuAddresses(site));
+  }
   return {finding};
+}
+
+/// Why two GPUs that CUDA gives no peer access were not expected to have any. Empty if the facts do not say.
+std::string whyNoAccess(const HostFacts& host, const Identity& one, const Identity& other) {
+  const GpuFacts* gpu = host.findGpu(one.pci);
+  if (gpu == nullptr) return {};
+  if (gpu->mig == true) return "MIG devices have no peer access to other GPUs";
+  if (gpu->virtualization == Virtualization::Vgpu && gpu->nvlinks.active == 0)
+    return "a vGPU has peer access only over NVLink";
+  if (contains(gpu->name, "GeForce")) return "GeForce cards have peer access only over NVLink";
+  if (!gpu->nvlinks.peers.empty() && std::ranges::count(gpu->nvlinks.peers, other.pci) == 0) {
+    return "NVLink bridges join GPUs only in pairs or small groups";
+  }
+  const PciDevice* near = host.findPci(one.pci);
+  const PciDevice* far = host.findPci(other.pci);
+  if (near != nullptr && far != nullptr && near->numa != far->numa)
+    return "many CPUs carry no peer traffic between sockets";
+  return host.platform.virtual_machine ? "many virtual machines have no peer access over PCIe" : "";
+}
+
+std::vector<std::string> expectedGaps(const Evidence& evidence) {
+  const std::vector<Site> sites = sitesOf(evidence);
+  std::map<std::string_view, const HostFacts*> hosts;
+  for (const Site& site : sites) hosts.emplace(site.name(), &site.host);
+  std::set<std::string> reasons;
+  for (const LinkResult& result : evidence.links) {
+    if (result.access != PeerAccess::Unsupported) continue;
+    const RankFacts* one = findRank(evidence.ranks, result.link[0]);
+    const RankFacts* other = findRank(evidence.ranks, result.link[1]);
+    if (one != nullptr && other != nullptr)
+      reasons.insert(whyNoAccess(*hosts.at(one->host), one->identity, other->identity));
+  }
+  reasons.erase("");
+  return {reasons.begin(), reasons.end()};
 }
 
 Findings p2pUnavailable(const Case& seen) {
@@ -83,14 +130,13 @@ Findings p2pUnavailable(const Case& seen) {
         links, [&](const LinkResult& link) { return link.outcome == Outcome::NotApplicable && link.access == access; });
   };
   Findings findings;
-  const auto note = [&](std::ptrdiff_t found, std::string_view what) {
-    if (found == 0) return;
-    findings.push_back({.severity = Severity::Info,
-                        .confidence = Confidence::Proven,
-                        .title = fmt::format("{} of {} {}", found, counted(links.size(), "link"), what)});
+  const auto add = [&](std::ptrdiff_t found, std::string_view what) {
+    if (found > 0) findings.push_back(note(fmt::format("{} of {} {}", found, counted(links.size(), "link"), what)));
   };
-  note(count(PeerAccess::Unsupported), "have no peer access, which is no fault");
-  note(count(PeerAccess::Unknown), "could not be tested");
+  const std::vector<std::string> reasons = expectedGaps(seen.evidence);
+  add(count(PeerAccess::Unsupported), reasons.empty() ? "have no peer access, which is no fault"
+                                                      : "have no peer access, as expected: " + join(reasons, "; "));
+  add(count(PeerAccess::Unknown), "could not be tested");
   return findings;
 }
 

@@ -1,9 +1,9 @@
-// Ranks that disagree about NCCL's settings.
+// NCCL's settings: ranks that disagree, and values that do harm.
 #include <fmt/core.h>
 
 #include <set>
 
-#include "diagnosis/rule.hpp"
+#include "diagnosis/rules/host/site.hpp"
 #include "diagnosis/trial_facts.hpp"
 #include "model/text.hpp"
 
@@ -29,6 +29,12 @@ Findings settingsDiffer(const Case& seen) {
     odd.insert(difference.odd_ranks.begin(), difference.odd_ranks.end());
     keys.push_back(difference.key);
     finding.evidence.push_back(describeDifference(difference));
+    const auto fromFile = std::ranges::find_if(evidence.ranks, [&](const RankFacts& rank) {
+      return !rank.settings.contains(difference.key) && rank.setting(difference.key);
+    });
+    if (fromFile != evidence.ranks.end()) {
+      finding.evidence.push_back(fmt::format("on {}, it comes from nccl.conf", fromFile->host));
+    }
   }
   finding.ranks.assign(odd.begin(), odd.end());
   finding.title = fmt::format("{} {} between ranks", describeList(keys), keys.size() == 1 ? "differs" : "differ");
@@ -45,11 +51,91 @@ Findings settingsDiffer(const Case& seen) {
   return {finding};
 }
 
+/// Each distinct KEY=VALUE that NCCL sees, and the ranks that have it.
+std::map<std::pair<std::string, std::string>, std::vector<int>> valuesInUse(const Evidence& evidence) {
+  std::map<std::pair<std::string, std::string>, std::vector<int>> ranksByValue;
+  for (const RankFacts& rank : evidence.ranks) {
+    for (const auto& entry : rank.settings) {
+      if (entry.first.starts_with("NCCL_")) ranksByValue[entry].push_back(rank.rank);
+    }
+    for (const auto& entry : rank.identity.process.file_settings) {
+      if (!rank.settings.contains(entry.first)) ranksByValue[entry].push_back(rank.rank);
+    }
+  }
+  return ranksByValue;
+}
+
+bool isOneOf(const std::string& word, std::string_view choices) { return std::ranges::count(words(choices), word) > 0; }
+
+/// The first word of a list such as "^LL,LL128" or "ring;allreduce:tree" that is none of the choices.
+std::optional<std::string> unknownWord(const std::string& list, std::string_view choices) {
+  for (const std::string& scope : split(list, ';')) {
+    std::string names = scope.substr(scope.find(':') + 1);
+    if (names.starts_with('^')) names.erase(0, 1);
+    for (const std::string& word : split(names, ',')) {
+      if (!word.empty() && !isOneOf(lowerCase(word), choices)) return word;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Empty if NCCL can use the value, or if we do not know the setting.
+std::string objectionTo(const std::string& key, const std::string& value) {
+  if (key == "NCCL_ALGO" || key == "NCCL_PROTO") {
+    const auto word =
+        unknownWord(value, key == "NCCL_PROTO" ? "ll ll128 simple"
+                                               : "ring tree collnet collnetdirect collnetchain nvls nvlstree pat");
+    return word ? fmt::format("NCCL does not know '{}'", *word) : "";
+  }
+  if (value.empty() || contains("0123456789-", value.substr(0, 1))) return {};
+  if (key == "NCCL_P2P_LEVEL" || key == "NCCL_NET_GDR_LEVEL") {
+    return isOneOf(value, "LOC NVL NVB C2C PIX PXB P2C PXN PHB SYS")
+               ? ""
+               : "NCCL ignores it: use a level such as PIX, in upper case";
+  }
+  const bool isSwitch = key.ends_with("_DISABLE") || key.ends_with("_ENABLE");
+  return isSwitch && !isOneOf(lowerCase(value), "false no off") ? "NCCL reads that as 0: use 1 or 0" : "";
+}
+
+Findings badSetting(const Case& seen) {
+  for (const auto& [setting, ranks] : valuesInUse(seen.evidence)) {
+    const auto& [key, value] = setting;
+    const std::string objection = objectionTo(key, value);
+    if (objection.empty()) continue;
+    Finding finding =
+        warning(fmt::format("{}={}: {}", key, shellQuote(value), objection), {"set on " + describeRanks(ranks)});
+    if (ranks.size() < seen.evidence.ranks.size()) finding.ranks = ranks;
+    const auto refusal = failureMentions(seen.evidence, {key, "Unrecognized element"});
+    return {refusal ? blamed(finding, seen, Confidence::Proven, refusal) : finding};
+  }
+  return {};
+}
+
+/// Naming LL128, or excluding only other protocols, takes it past NCCL's check of the hardware.
+bool forcesLl128(const std::string& value) {
+  return !value.empty() && contains(lowerCase(value), "ll128") != value.starts_with('^');
+}
+
+Findings ll128Forced(const Case& seen) {
+  const auto& ranks = seen.evidence.ranks;
+  const auto rank = std::ranges::find_if(
+      ranks, [](const RankFacts& one) { return forcesLl128(one.setting("NCCL_PROTO").value_or("")); });
+  if (rank == ranks.end()) return {};
+  const Finding finding = note(fmt::format("NCCL_PROTO={} forces LL128, which corrupts data on some hardware",
+                                           shellQuote(rank->setting("NCCL_PROTO").value_or(""))));
+  const Trial* failure = openFailure(seen);
+  if (failure == nullptr || failure->incident->stage != Stage::Collective || failure->outcome == Outcome::Error)
+    return {finding};
+  return {blamed(finding, seen, failure->outcome == Outcome::Corrupt ? Confidence::Likely : Confidence::Suspect)};
+}
+
 }  // namespace
 
 std::vector<Rule> settingRules() {
   return {
       {"settings-differ", settingsDiffer},
+      {"bad-setting", badSetting},
+      {"ll128", ll128Forced},
   };
 }
 

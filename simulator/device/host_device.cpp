@@ -8,6 +8,7 @@
 
 #include "collectives/host_pattern.hpp"
 #include "model/descriptor.hpp"
+#include "simulator/device/recorded_machine.hpp"
 #include "simulator/device/stream.hpp"
 #include "simulator/world/compose.hpp"
 #include "simulator/world/faults.hpp"
@@ -71,6 +72,10 @@ class HostDevice final : public collectives::Device {
   explicit HostDevice(Launch launch) : launch_(std::move(launch)), faults_(drawFaults(launch_.spec, randomSeed())) {}
 
   void identify(int /*localRank*/, Identity& identity) override {
+    if (launch_.spec.machine) {
+      identifyOn(recordedMachine(*launch_.spec.machine), launch_.seat.gpu, identity);
+      return open();
+    }
     identity.cuda_driver = identity.cuda_runtime = kCudaVersion;
     open();
     identity.visible_gpus = launch_.host_gpus;

@@ -1,5 +1,7 @@
 #include "simulator/world/spec.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <string>
 
@@ -99,6 +101,10 @@ void addItem(Spec& spec, std::string_view item) {
   if (key == "hosts") {
     if (spec.hosts) reject("'hosts' is given twice");
     spec.hosts = parseAtLeast(1, value);
+  } else if (key == "machine") {
+    if (spec.machine) reject("'machine' is given twice");
+    if (value.empty() || ::access((value + "/sys").c_str(), F_OK) != 0) reject("that is no folder with a sys in it");
+    spec.machine = value;
   } else if (key == "no-gpu") {
     spec.ranks_without_gpu.push_back(parseAtLeast(0, value));
   } else if (item == "no-peer-access") {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -43,6 +44,7 @@ struct Fault {
 
 struct Spec {
   std::optional<int> hosts;
+  std::optional<std::string> machine;  ///< The folder of a recorded host.
   std::vector<int> ranks_without_gpu;
   bool peer_access = true;
   std::vector<Fault> faults;

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "inventory/system_files.hpp"
+#include "model/host.hpp"
+
+// The readers that inspectHost puts together.
+namespace ncclprobe::inventory {
+
+/// All but whether libibverbs is there.
+Rdma readRdma(const SystemFiles& files);
+/// NVIDIA's GPUs and switches, the NICs of these ports, and the bridges above them.
+std::vector<PciDevice> readPciTree(const SystemFiles& files, const std::vector<IbPort>& ports);
+Platform readPlatform(const SystemFiles& files);
+/// The kernel module, its Xid lines, and the services around it. Needs the host's platform.
+void addDriverFacts(HostFacts& host, const SystemFiles& files);
+
+}  // namespace ncclprobe::inventory

@@ -1,0 +1,86 @@
+#include "simulator/device/recorded_machine.hpp"
+
+#include <algorithm>
+
+#include "inventory/inventory.hpp"
+#include "simulator/world/launch.hpp"
+
+namespace ncclprobe::simulator {
+namespace {
+
+struct Visible {
+  const GpuFacts* gpu;
+  std::string uuid;
+
+  [[nodiscard]] bool isMig() const { return uuid != gpu->uuid; }
+};
+
+[[noreturn]] void fail(int code, const std::string& words) {
+  throw Error(ErrorKind::Cuda, "cudaGetDeviceCount: " + words, code);
+}
+
+void startDriver(const HostFacts& host, Identity& identity) {
+  const auto libcuda = std::ranges::find(host.libraries, "libcuda", &Library::name);
+  if (libcuda != host.libraries.end()) {
+    identity.libcuda_path = libcuda->path;
+    identity.cuda_driver = cudaMajorOfDriver(libcuda->version) * 1000;
+  }
+  if (identity.cuda_driver / 1000 < kCudaVersion / 1000) {
+    fail(35, "CUDA driver version is insufficient for CUDA runtime version");
+  }
+  if (versionNumbers(libcuda->version) < versionNumbers(host.kernel_module) ||
+      (libcuda->version != host.kernel_module && !contains(libcuda->path, "/compat/"))) {
+    fail(803, "system has unsupported display driver / cuda driver combination");
+  }
+  if (host.fabric_manager == false) fail(802, "system not yet initialized");
+}
+
+/// What one entry of CUDA_VISIBLE_DEVICES stands for; nothing if it is invalid.
+std::optional<std::vector<Visible>> devicesNamed(const HostFacts& host, const std::string& entry) {
+  for (const GpuFacts& gpu : host.gpus) {
+    if (std::ranges::count(gpu.mig_devices, entry) > 0) return std::vector<Visible>{{&gpu, entry}};
+    if (entry != std::to_string(gpu.index) && entry != gpu.uuid) continue;
+    std::vector<Visible> devices;
+    if (gpu.mig != true && gpu.lost.empty()) devices.push_back({&gpu, gpu.uuid});
+    for (const std::string& uuid : gpu.mig_devices) devices.push_back({&gpu, uuid});
+    return devices;
+  }
+  return std::nullopt;
+}
+
+std::vector<Visible> visibleDevices(const HostFacts& host, const std::optional<std::string>& chosen) {
+  std::vector<std::string> entries = split(chosen.value_or(""), ',');
+  for (size_t i = 0; !chosen && i < host.gpus.size(); ++i) entries.push_back(std::to_string(i));
+  std::vector<Visible> visible;
+  for (const std::string& entry : entries) {
+    const auto devices = devicesNamed(host, entry);
+    if (!devices) break;
+    visible.insert(visible.end(), devices->begin(), devices->end());
+  }
+  const auto mig = std::ranges::find_if(visible, &Visible::isMig);
+  if (mig != visible.end() && versionNumbers(host.kernel_module) < std::vector{570}) return {*mig};
+  return visible;
+}
+
+}  // namespace
+
+inventory::Machine recordedMachine(const std::string& folder) {
+  const inventory::SystemFiles files(folder);
+  return {.files = files, .nvml = files.locate("/usr/lib/libnvidia-ml.so.1")};
+}
+
+void identifyOn(const inventory::Machine& machine, int localRank, Identity& identity) {
+  const HostFacts host = inventory::inspectHost(machine);
+  identity.cuda_runtime = kCudaVersion;
+  startDriver(host, identity);
+  const auto visible = visibleDevices(host, lookup(machine.environment, "CUDA_VISIBLE_DEVICES"));
+  if (visible.empty()) fail(100, "no CUDA-capable device is detected");
+  identity.visible_gpus = static_cast<int>(visible.size());
+  identity.device = localRank % identity.visible_gpus;
+  const Visible& device = visible[identity.device];
+  identity.gpu_name = device.gpu->name;
+  identity.gpu_uuid = device.uuid;
+  identity.pci = device.gpu->pci;
+}
+
+}  // namespace ncclprobe::simulator

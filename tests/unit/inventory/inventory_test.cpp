@@ -5,7 +5,7 @@
 
 #include <fstream>
 
-#include "inventory/system_files.hpp"
+#include "inventory/libraries.hpp"
 #include "model/text.hpp"
 
 namespace ncclprobe::inventory {
@@ -27,8 +27,22 @@ class Inventory : public testing::Test {
     write("sys/bus/pci/devices/" + address + "/class", kind);
   }
 
+  /// `gpus` is in the stand-in NVML's form.
+  [[nodiscard]] std::string installNvml(const fs::path& library, const std::string& gpus) const {
+    const fs::path folder = fs::path(testing::UnitTest::GetInstance()->current_test_info()->name()) / library.stem();
+    write(folder / "nvml", gpus);
+    fs::copy_file(library, root_ / folder / library.filename());
+    return root_ / folder / library.filename();
+  }
+
+  [[nodiscard]] Machine machine(const Environment& environment = {}) const {
+    return {.files = SystemFiles(root_), .environment = environment, .nvml = "/no/such/nvml.so"};
+  }
+
   [[nodiscard]] HostFacts inspect(const std::string& nvml = "/no/such/nvml.so") const {
-    return inspectHost(SystemFiles(root_), nvml);
+    Machine withNvml = machine();
+    withNvml.nvml = nvml;
+    return inspectHost(withNvml);
   }
 
  private:
@@ -76,11 +90,11 @@ TEST_F(Inventory, ReadsGpusFromOldAndNewDriversDespiteALostOne) {
   write("proc/101/comm", "bash");  // The same number in another PID namespace.
   write("proc/101/maps", "5500-5510 r-xp 00000000 08:01 34 /usr/bin/bash");
   for (const char* library : {TEST_NVML_V1, TEST_NVML_V3}) {
-    const HostFacts host = inspect(library);
-    EXPECT_EQ(host.nvml_error, "GPU 1: nvmlDeviceGetHandleByIndex_v2: GPU is lost");
+    const HostFacts host = inspect(installNvml(library, "NVIDIA A100;bus=0x3b;processes=40\n;lost=1"));
     ASSERT_EQ(host.gpus.size(), 2U);
+    EXPECT_EQ(host.gpus[1].lost, "nvmlDeviceGetHandleByIndex_v2: GPU is lost");
     const GpuFacts& gpu = host.gpus[0];
-    EXPECT_EQ(join({gpu.name, gpu.uuid, gpu.pci}, "|"), "NVIDIA A100|GPU-0a1b|0000:3b:00.0");
+    EXPECT_EQ(join({gpu.name, gpu.uuid, gpu.pci}, "|"), "NVIDIA A100|GPU-0|0000:3b:00.0");
     ASSERT_EQ(gpu.processes.size(), 40U);
     EXPECT_EQ(gpu.processes[0].name, "python3");
     EXPECT_EQ(gpu.processes[0].memory_bytes, 4096U);
@@ -88,6 +102,70 @@ TEST_F(Inventory, ReadsGpusFromOldAndNewDriversDespiteALostOne) {
     EXPECT_EQ(gpu.processes[1].memory_bytes, 0U);
     EXPECT_EQ(gpu.processes[39].pid, 139);
   }
+}
+
+TEST_F(Inventory, KeepsTheOtherFactsWhenNvmlHangs) {
+  write("sys/module/nvidia/version", "570.1.2");
+  Machine stuck = machine();
+  stuck.nvml = installNvml(TEST_NVML_V3, "hang");
+  stuck.nvml_cap = Seconds(0.1);
+  const HostFacts host = inspectHost(stuck);
+  EXPECT_TRUE(host.nvml_hung);
+  EXPECT_EQ(host.kernel_module, "570.1.2");
+}
+
+TEST_F(Inventory, KeepsTheLatestXidOfEachKindWithHardwareFirst) {
+  write("proc/uptime", "1000.00 4000.00");
+  write("dev/kmsg",
+        "4,1,100000000,-;NVRM: Xid (PCI:0000:3B:00): 79, pid=1, GPU has fallen off the bus.\n"
+        "4,2,400000000,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=2, GPU has fallen off the bus.\n"
+        "4,3,900000000,-;NVRM: Xid (PCI:0000:3b:00): 31, pid=3, MMU Fault\n6,4,900000001,-;eth0: up");
+  const std::vector<Xid> xids = inspect().xids.value();
+  ASSERT_EQ(xids.size(), 2U);
+  EXPECT_EQ(std::tuple(xids[0].code, xids[0].pci, xids[0].age_seconds), std::tuple(79, "0000:3b:00.0", 600));
+}
+
+TEST_F(Inventory, ReadsRocePortsAndTheirUsedGids) {
+  const std::string port = "sys/class/infiniband/mlx5_0/ports/1/";
+  write(port + "state", "4: ACTIVE");
+  write(port + "link_layer", "Ethernet");
+  write(port + "rate", "200 Gb/sec (4X HDR)");
+  write(port + "gids/0", "fe80:0000:0000:0000:0000:0000:0000:0000");
+  write(port + "gids/1", "0000:0000:0000:0000:0000:ffff:0a00:0107");
+  write(port + "gid_attrs/types/1", "RoCE v2");
+  write(port + "gid_attrs/ndevs/1", "eth2");
+  write("sys/class/net/eth2/mtu", "9000");
+  const IbPort found = inspect().rdma.ports.at(0);
+  EXPECT_EQ(std::tuple(found.active(), found.gbits, found.mtu, found.gids.size()), std::tuple(true, 200, 9000, 1U));
+  EXPECT_EQ(std::tuple(found.gids.at(0).address, found.gids.at(0).routable()), std::tuple("10.0.1.7", true));
+}
+
+TEST_F(Inventory, ReadsConfigurationFilesWithNcclsPrecedence) {
+  write("etc/nccl.conf", "NCCL_ALGO=Tree\nNCCL_PROTO=LL\n#NCCL_NET=IB\nNCCL_AUTH_TOKEN=hush");
+  write("home/.nccl.conf", "NCCL_ALGO=Ring");
+  write("other.conf", "NCCL_PROTO=Simple");
+  EXPECT_EQ(inspectProcess(machine({{"HOME", "/home"}})).file_settings,
+            (Environment{{"NCCL_ALGO", "Ring"}, {"NCCL_PROTO", "LL"}, {"NCCL_AUTH_TOKEN", "(removed)"}}));
+  const auto replaced = inspectProcess(machine({{"HOME", "/home"}, {"NCCL_CONF_FILE", "/other.conf"}})).file_settings;
+  EXPECT_EQ(replaced.at("NCCL_ALGO") + replaced.at("NCCL_PROTO"), "TreeSimple");
+}
+
+TEST_F(Inventory, ChoosesTheNcclThatTheJobWouldLoad) {
+  const std::string pip = "/venv/lib/python3.12/site-packages/nvidia/nccl/lib/libnccl.so.2";
+  for (const std::string& file :
+       {pip, std::string("/own/libnccl.so.2"), std::string("/venv/bin/python3"), std::string("/venv/pyvenv.cfg")}) {
+    write(file.substr(1), "");
+  }
+  EXPECT_EQ(chooseNccl(machine(), "").library, "libnccl.so.2");
+  Machine job = machine({{"LD_LIBRARY_PATH", "/own"}});
+  EXPECT_EQ(chooseNccl(job, "").library, "/own/libnccl.so.2");
+  job.python = "/venv";
+  EXPECT_EQ(chooseNccl(job, "").library, pip);
+  job.environment["LD_PRELOAD"] = "/gone.so:/own/libnccl.so.2";
+  EXPECT_EQ(chooseNccl(job, "").reason, "from LD_PRELOAD");
+  EXPECT_EQ(chooseNccl(job, "/named.so").library, "/named.so");
+  job.python = "/no/python";
+  EXPECT_THROW(chooseNccl(job, ""), Error);
 }
 
 }  // namespace

@@ -1,0 +1,113 @@
+#include <gtest/gtest.h>
+
+#include "diagnosis/diagnosis.hpp"
+
+namespace ncclprobe::diagnosis {
+namespace {
+
+/// Healthy RoCE hosts with one GPU each, after a run that passed.
+Evidence cluster(int hosts = 3) {
+  Evidence evidence{.plan = Plan{}, .stages = {{"preflight", Outcome::Pass}, {"collective", Outcome::Pass}}};
+  for (int i = 0; i < hosts; ++i) {
+    const std::string name = "node" + std::to_string(i);
+    const IbPort port{.device = "mlx5_0",
+                      .pci = "nic",
+                      .roce = true,
+                      .state = "ACTIVE",
+                      .gbits = 200,
+                      .mtu = 9000,
+                      .gids = {{0, false, "fe80::1"}, {3, true, "10.0.0.1"}}};
+    evidence.hosts.push_back({.name = name,
+                              .kernel_module = "570.1",
+                              .gpus = {{.name = "H100", .uuid = name, .pci = "gpu"}},
+                              .pci = {{.address = "gpu", .kind = PciKind::Gpu}},
+                              .rdma = {.ports = {port}, .verbs_library = true, .verbs_devices = true}});
+    evidence.ranks.push_back({.rank = i,
+                              .host = name,
+                              .identity = {.visible_gpus = 1,
+                                           .gpu_name = "H100",
+                                           .gpu_uuid = name,
+                                           .pci = "gpu",
+                                           .cuda_driver = 12080,
+                                           .nccl_version = 22707,
+                                           .process = {.cpus = "0", .open_files = 1024, .locked_bytes = 65536}}});
+  }
+  evidence.trials.push_back({.transports = {"NET/IB/GDRDMA"}});
+  return evidence;
+}
+
+Evidence failing(const std::string& warning) {
+  Evidence evidence = cluster();
+  Trial& trial = evidence.trials.front();
+  evidence.stages["collective"] = trial.outcome = Outcome::Error;
+  trial.incident = {.outcome = Outcome::Error, .groups = {{.role = Role::Failed, .ranks = {1}}}};
+  trial.warnings = {{1, warning}};
+  return evidence;
+}
+
+/// "warning ib-link node1", or "none"
+std::string summary(const Evidence& evidence, const std::string& id) {
+  for (const Finding& finding : diagnose(evidence).findings) {
+    if (finding.id == id) return name(finding.severity) + (finding.hosts.size() == 1 ? " " + finding.hosts[0] : "");
+  }
+  return "none";
+}
+
+TEST(HostRules, OrdinaryLimitsBindingAndOldXidsLeaveALargeJobHealthy) {
+  Evidence evidence = cluster(4096);
+  evidence.hosts[1].xids = {{79, "gpu", 86400, "old"}, {31, "gpu", 5, "an application's"}};
+  evidence.hosts[2].gpus[0].nvlinks.inactive = 18;
+  evidence.hosts[3].gpus[0].processes_unknown = true;
+  EXPECT_EQ(diagnose(evidence).status, Status::Healthy);
+  EXPECT_EQ(summary(evidence, "gpu-hardware"), "info node1");
+  EXPECT_EQ(summary(evidence, "gpu-use-unknown"), "info node3");
+  EXPECT_TRUE(mayUseGpus(evidence));
+  evidence.hosts[1].xids->front().age_seconds = 60;
+  EXPECT_EQ(summary(evidence, "gpu-hardware"), "warning node1");
+}
+
+TEST(HostRules, NamesTheOddOneOut) {
+  Evidence evidence = cluster();
+  evidence.ranks[2].identity.nccl_version = 22105;
+  evidence.hosts[1].kernel_module = "550.2";
+  evidence.hosts[0].rdma.ports[0].gbits = 100;
+  evidence.hosts[1].rdma.ports[0].mtu = 1500;
+  evidence.hosts[2].rdma.ports[0].mtu = 4200;  // the same RoCE MTU as 9000
+  EXPECT_EQ(summary(evidence, "nccl-version-differs"), "warning node2");
+  EXPECT_EQ(summary(evidence, "driver-differs"), "info node1");
+  EXPECT_EQ(summary(evidence, "ib-link"), "warning node0");
+  EXPECT_EQ(summary(evidence, "mtu-differs"), "info node1");
+}
+
+TEST(HostRules, AFactBecomesACauseOnlyBesideItsFailure) {
+  EXPECT_EQ(summary(failing("accept: Too many open files"), "open-files"), "error");
+  EXPECT_EQ(summary(failing("ibv_reg_mr failed with error Cannot allocate memory"), "locked-memory"), "error");
+  EXPECT_EQ(summary(failing("something else"), "locked-memory"), "info");
+  for (auto [evidence, expected] : {std::pair(cluster(), "info node1"), {failing("status=12"), "error node1"}}) {
+    evidence.ranks[1].settings["NCCL_IB_GID_INDEX"] = "0";
+    EXPECT_EQ(summary(evidence, "roce-gid"), expected);
+  }
+}
+
+TEST(HostRules, TcpIsAFaultOnlyWhereTheUserDidNotChooseIt) {
+  Evidence evidence = cluster();
+  evidence.trials[0].transports = {"NET/Socket"};
+  for (HostFacts& host : evidence.hosts) host.rdma.ports[0].roce = false;
+  EXPECT_EQ(summary(evidence, "tcp-fallback"), "warning");
+  for (RankFacts& rank : evidence.ranks) rank.identity.process.file_settings["NCCL_IB_DISABLE"] = "1";
+  EXPECT_EQ(diagnose(evidence).status, Status::Healthy);
+}
+
+TEST(HostRules, SettingsCountWithTheirFiles) {
+  Evidence evidence = cluster();
+  evidence.ranks[1].identity.process.file_settings["NCCL_P2P_DISABLE"] = "true";
+  EXPECT_EQ(summary(evidence, "settings-differ"), "warning node1");
+  EXPECT_EQ(summary(evidence, "bad-setting"), "warning node1");
+  EXPECT_EQ(differingSettings(evidence.ranks).at(0).remedy, "true");  // unsetting it would change nothing
+  for (RankFacts& rank : evidence.ranks) rank.settings = {{"NCCL_P2P_DISABLE", "0"}, {"NCCL_PROTO", "^LL"}};
+  EXPECT_EQ(diagnose(evidence).status, Status::Healthy);
+  EXPECT_EQ(summary(evidence, "ll128"), "info");
+}
+
+}  // namespace
+}  // namespace ncclprobe::diagnosis

@@ -29,7 +29,8 @@ class BrokenPeerCopies(StoryTest):
     def test_acs_is_named_if_it_can_be_read_and_cleared_only_then(self):
         for acs, confidence in ((0x1D, "likely"), (None, "suspect"), (0x01, None)):
             with self.subTest(acs=acs):
-                run = self.tell("rtx-a5000-iommu", "corrupt,transport=p2p", "--stages", "p2p", acs=acs, iommu="identity")
+                host = {"acs": acs, "iommu": "identity"}
+                run = self.tell("rtx-a5000-iommu", "corrupt,transport=p2p", "--stages", "p2p", **host)
                 self.assertEqual((run.finding["cause"] or {}).get("confidence"), confidence, run.output)
 
     def test_the_same_host_is_healthy_if_the_copies_pass(self):

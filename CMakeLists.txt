@@ -17,5 +17,6 @@ endforeach()
 
 if(BUILD_TESTING)
   enable_testing()
+  add_subdirectory(benchmarks)
   add_subdirectory(tests)
 endif()

@@ -20,7 +20,7 @@ std::string ProbeOutput::begin(const Evidence& evidence) {
       complain(error.what());
     }
   }
-  if (simulated_) show("SIMULATED: no GPU is used, and nothing below describes this machine\n");
+  if (invocation_.simulate) show("SIMULATED: no GPU is used, and nothing below describes this machine\n");
   checkpoint(evidence);
   return folder_ ? folder_->path().string() : "";
 }
@@ -42,10 +42,9 @@ Status ProbeOutput::roundEnded(std::span<const Trial> trials, const Evidence& ev
 }
 
 void ProbeOutput::searchImproved(const Evidence& evidence) {
-  const auto& workaround = evidence.search.value().workaround;
-  if (!workaround || workaround->change == shownWorkaround_) return;
-  shownWorkaround_ = workaround->change;
-  show(report::workaroundLine(*workaround));
+  const std::string answer = report::bestSoFarLine(evidence.search.value());
+  if (std::exchange(shownAnswer_, answer) == answer) return;
+  show(answer);
   checkpoint(evidence);
 }
 
@@ -56,7 +55,7 @@ void ProbeOutput::waiting(const std::string& what, Seconds waited, Seconds limit
 void ProbeOutput::refused(const Error& error) { complain(error.what()); }
 
 Status ProbeOutput::finish(const Evidence& evidence) {
-  Report report = makeReport(evidence, simulated_);
+  Report report = reportOn(evidence);
   const Status status = report.verdict.status;
   const bool foundSomething = status == Status::Failed || status == Status::Degraded || !report.complete;
   std::string location;
@@ -72,7 +71,7 @@ Status ProbeOutput::finish(const Evidence& evidence) {
 }
 
 void ProbeOutput::leftAlone(const Evidence& evidence, const std::string& folder) {
-  const Report report = makeReport(evidence, simulated_);
+  const Report report = reportOn(evidence);
   try {
     const auto file =
         report::saveHostFile(!folder.empty() ? folder : options_.folder.value_or(report::datedFolderName()), report);
@@ -83,10 +82,16 @@ void ProbeOutput::leftAlone(const Evidence& evidence, const std::string& folder)
   }
 }
 
+Report ProbeOutput::reportOn(const Evidence& evidence) const {
+  Report report = makeReport(evidence, invocation_.simulate.has_value());
+  report.verdict.reproducer = makeReproducer(evidence, invocation_);
+  return report;
+}
+
 Report ProbeOutput::checkpoint(const Evidence& evidence) {
   Evidence partial = evidence;
   partial.early_end = {Interruption::Running, "it was still running when this was written"};
-  Report report = makeReport(partial, simulated_);
+  Report report = reportOn(partial);
   save(report);
   return report;
 }

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "app/probe_options.hpp"
+#include "app/reproducer.hpp"
 #include "report/report_folder.hpp"
 #include "repro/observer.hpp"
 
@@ -12,7 +13,8 @@ namespace ncclprobe::app {
 /// Shows a probe's progress, keeps a partial report on disk, and writes the final one.
 class ProbeOutput final : public repro::Observer {
  public:
-  ProbeOutput(OutputOptions options, bool simulated) : options_(std::move(options)), simulated_(simulated) {}
+  ProbeOutput(OutputOptions options, Invocation invocation)
+      : options_(std::move(options)), invocation_(std::move(invocation)) {}
 
   std::string begin(const Evidence& evidence) override;
   Status stageEnded(Stage stage, Seconds took, const Evidence& evidence) override;
@@ -24,14 +26,15 @@ class ProbeOutput final : public repro::Observer {
   void leftAlone(const Evidence& evidence, const std::string& folder) override;
 
  private:
+  [[nodiscard]] Report reportOn(const Evidence& evidence) const;
   Report checkpoint(const Evidence& evidence);
   bool save(Report& report);
   void show(const std::string& text) const;
 
   OutputOptions options_;
-  bool simulated_;
+  Invocation invocation_;
   std::optional<report::ReportFolder> folder_;
-  std::optional<Change> shownWorkaround_;
+  std::string shownAnswer_;
   std::map<Stage, Outcome> shownStages_;
   bool bisecting_ = false;
   bool complained_ = false;

@@ -24,6 +24,7 @@ const Cause& causeById(std::string_view id);
 std::vector<Cause> hostCauses();
 std::vector<Cause> communicationCauses();
 std::vector<Cause> jobCauses();
+std::vector<Cause> searchCauses();
 std::vector<Cause> runCauses();
 
 }  // namespace ncclprobe::diagnosis

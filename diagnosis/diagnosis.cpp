@@ -12,7 +12,7 @@ namespace {
 std::vector<Rule> allRules() {
   std::vector<Rule> rules;
   for (auto family : {deviceRules, peerRules, settingRules, transportRules, networkRules, hostRules, logRules,
-                      symptomRules, runRules}) {
+                      culpritRules, symptomRules, runRules}) {
     for (const Rule& rule : family()) rules.push_back(rule);
   }
   return rules;

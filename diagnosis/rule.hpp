@@ -32,6 +32,7 @@ std::vector<Rule> transportRules();
 std::vector<Rule> networkRules();
 std::vector<Rule> hostRules();
 std::vector<Rule> logRules();
+std::vector<Rule> culpritRules();
 std::vector<Rule> symptomRules();
 std::vector<Rule> runRules();
 

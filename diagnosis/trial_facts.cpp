@@ -7,6 +7,14 @@
 #include "model/text.hpp"
 
 namespace ncclprobe::diagnosis {
+namespace {
+
+std::string quote(const RankLine& warning) {
+  return fmt::format("rank {}: {}", warning.rank,
+                     warning.text.substr(std::min(warning.text.find("NCCL WARN"), warning.text.size())));
+}
+
+}  // namespace
 
 const Workaround* curedBy(const Evidence& evidence, std::string_view switchName) {
   if (!evidence.search || !evidence.search->workaround) return nullptr;
@@ -33,11 +41,7 @@ std::vector<std::string> describeFailure(const Incident& incident, const Trial* 
   if (incident.outcome == Outcome::Hang) symptom += fmt::format(": no progress for {:.1f} s", incident.waited_seconds);
   if (incident.mismatch) symptom += ": " + describe(*incident.mismatch);
   std::vector<std::string> lines{symptom};
-  if (trial != nullptr && !trial->warnings.empty()) {
-    const RankLine& warning = trial->warnings.front();
-    lines.push_back(fmt::format("rank {}: {}", warning.rank,
-                                warning.text.substr(std::min(warning.text.find("NCCL WARN"), warning.text.size()))));
-  }
+  if (trial != nullptr && !trial->warnings.empty()) lines.push_back(quote(trial->warnings.front()));
   for (size_t i = 0; i < std::min(incident.groups.size(), kMostGroups); ++i)
     lines.push_back(describe(incident.groups[i]));
   return lines;
@@ -54,6 +58,10 @@ std::vector<std::string> describeFailureAndCure(const Evidence& evidence) {
     tally += fmt::format("; with {}, 0 of {}", describe(workaround->change), workaround->passes);
   }
   lines.insert(lines.begin() + 1, tally);
+  for (const Trial& trial : evidence.trials) {
+    if (trial.spec.purpose != Purpose::Unmask || trial.warnings.empty()) continue;
+    lines.insert(lines.begin() + 1, "with shorter NCCL timeouts, " + quote(trial.warnings.front()));
+  }
   return lines;
 }
 

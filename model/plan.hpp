@@ -23,6 +23,7 @@ struct Plan {
   double stall_timeout = 5;
   std::optional<double> init_timeout;  ///< Empty: by the rank count.
   double budget = 300;
+  double min_busbw = 0;
   bool bisect = true;
   int repeat = 1;
   std::optional<int> expect_gpus;

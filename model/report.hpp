@@ -19,6 +19,7 @@ struct Reproducer {
   std::vector<int> ranks;
   uint64_t bytes = 0;
   std::string command;
+  std::string nccl_tests;  ///< Its equivalent, for a vendor. That one was not run.
 };
 NCCLPROBE_JSON(Reproducer);
 

@@ -28,9 +28,42 @@ struct Workaround {
 };
 NCCLPROBE_JSON(Workaround);
 
+enum class CulpritKind {
+  Gpu,
+  GpuPair,
+  Host,
+  HostPair,
+  Group,        ///< Three or more that fail only together.
+  Inseparable,  ///< Two, with no third to try either of them with.
+  Nobody,       ///< Others fail alike, or it takes many ranks.
+};
+NCCLPROBE_NAMES(CulpritKind, "gpu", "gpu-pair", "host", "host-pair", "group", "inseparable", "nobody");
+
+struct Culprit {
+  CulpritKind kind = CulpritKind::Nobody;
+  std::vector<int> ranks;
+  std::vector<std::string> hosts;
+  std::vector<Link> links;  ///< One, if the direction is known.
+  Confidence confidence = Confidence::Likely;
+  std::string symptom;
+  Tally with;
+  Tally without;  ///< With another in its place.
+  double luck = 1;
+  int fewest_ranks = 0;            ///< Of a group that failed.
+  bool transport_changed = false;  ///< The groups without it did not use the same transports.
+  double busbw = 0;                ///< For one that is slow: with it, and that of like groups.
+  double usual_busbw = 0;
+
+  [[nodiscard]] bool named() const { return kind < CulpritKind::Inseparable; }
+};
+NCCLPROBE_JSON(Culprit);
+
 struct SearchResult {
   Tally unchanged;  ///< Runs of the user's own set-up, the first failure included.
   std::optional<Workaround> workaround;
+  std::vector<Culprit> culprits;
+  std::optional<Trial> smallest;  ///< The failed trial with the fewest ranks and bytes.
+  std::vector<int> wedged_ranks;
   bool finished = false;
 };
 NCCLPROBE_JSON(SearchResult);

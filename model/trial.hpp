@@ -64,8 +64,16 @@ struct Change {
 /// "NCCL_P2P_DISABLE=1", or "no change"
 std::string describe(const Change& change);
 
-enum class Purpose { Baseline, Candidate, Confirm };
-NCCLPROBE_NAMES(Purpose, "baseline", "candidate", "confirm");
+enum class Purpose {
+  Baseline,
+  Candidate,  ///< A change that may cure it.
+  Confirm,
+  Subset,     ///< Who is at fault.
+  Shrink,     ///< The smallest reproducer.
+  KnownGood,  ///< Whether a GPU still works after a hang.
+  Unmask,     ///< Shorter NCCL timeouts, to get its error out.
+};
+NCCLPROBE_NAMES(Purpose, "baseline", "candidate", "confirm", "subset", "shrink", "known-good", "unmask");
 
 struct TrialSpec {
   Purpose purpose = Purpose::Baseline;

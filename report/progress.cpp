@@ -146,12 +146,13 @@ std::string describeOutcome(const Trial& trial) {
 }
 
 std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, bool first) {
-  const std::string label = first ? "bisect" : "";
+  const std::string label = !first ? "" : evidence.firstFailure() != nullptr ? "bisect" : "compare";
   const auto row = [&](const std::string& lead, const std::string& what, const std::string& result) {
     return fmt::format("{:<13} {:<32} {:<53} {:5.1f} s\n", lead, printable(what), printable(result),
                        trials.front().seconds);
   };
-  if (trials.size() > kMostTrialsShown) {
+  const bool allPass = std::ranges::count(trials, Outcome::Pass, &Trial::outcome) == std::ssize(trials);
+  if (trials.size() > (allPass ? 1 : kMostTrialsShown)) {
     const auto failed =
         std::ranges::count_if(trials, [](const Trial& trial) { return trial.outcome != Outcome::Pass; });
     return row(label, fmt::format("{} groups at once", trials.size()),
@@ -167,9 +168,15 @@ std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, 
   return lines;
 }
 
-std::string workaroundLine(const Workaround& workaround) {
-  return fmt::format("{:<13} best so far ({}): {}\n", "", name(workaround.confidence),
-                     printable(describe(workaround.change)));
+std::string bestSoFarLine(const SearchResult& search) {
+  std::vector<std::string> parts;
+  for (const Culprit& culprit : search.culprits) {
+    if (culprit.named())
+      parts.push_back("suspect " +
+                      (culprit.ranks.empty() ? describeList(culprit.hosts) : describeRanks(culprit.ranks)));
+  }
+  if (search.workaround) parts.push_back("run with " + describe(search.workaround->change));
+  return parts.empty() ? "" : fmt::format("{:<13} best so far: {}\n", "", printable(join(parts, "; ")));
 }
 
 std::string waitingLine(const std::string& what, Seconds waited, Seconds limit) {

@@ -14,7 +14,8 @@ std::string describeSystem(const Evidence& evidence);
 
 std::string stageLines(Stage stage, Seconds took, const Report& soFar);
 std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, bool first);
-std::string workaroundLine(const Workaround& workaround);
+/// Empty while the search has nothing to show.
+std::string bestSoFarLine(const SearchResult& search);
 std::string waitingLine(const std::string& what, Seconds waited, Seconds limit);
 
 /// "passes via SHM/direct", "allreduce hangs at 8 B"

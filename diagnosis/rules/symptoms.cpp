@@ -12,7 +12,10 @@ const Trial* trialOf(const Evidence& evidence, const Incident& incident) {
   return incident.stage >= Stage::Init ? evidence.firstFailure() : nullptr;
 }
 
-bool explained(const Case& seen) { return seen.evidence.search && seen.evidence.search->workaround; }
+bool explained(const Case& seen) {
+  const auto& search = seen.evidence.search;
+  return search && (search->workaround || std::ranges::any_of(search->culprits, &Culprit::named));
+}
 
 bool neverCameBack(const Evidence& evidence) {
   const auto failures =

@@ -56,6 +56,30 @@ Findings shmTransport(const Case& seen) {
   return seen.found("shm-too-small") ? Findings{} : blameTransport(seen, "shm-off", "NCCL's SHM transport");
 }
 
+Findings curedBySetting(const Case& seen, std::initializer_list<std::string_view> switchNames) {
+  const Trial* failure = seen.evidence.firstFailure();
+  for (std::string_view switchName : switchNames) {
+    const Workaround* cure = curedBy(seen.evidence, switchName);
+    if (cure == nullptr || failure == nullptr) continue;
+    return {{.confidence = cure->confidence,
+             .title = fmt::format("{}, but not with {}", describeSymptom(*failure->incident), describe(cure->change)),
+             .evidence = describeFailureAndCure(seen.evidence)}};
+  }
+  return {};
+}
+
+Findings ll128Cure(const Case& seen) { return curedBySetting(seen, {"ll128-off"}); }
+Findings libraryCure(const Case& seen) {
+  const auto differs = [&](const RankFacts& rank) {
+    return rank.identity.nccl_version != seen.evidence.ranks.front().identity.nccl_version;
+  };
+  return std::ranges::any_of(seen.evidence.ranks, differs) ? Findings{} : curedBySetting(seen, {"nccl-lib"});
+}
+Findings otherCure(const Case& seen) {
+  return curedBySetting(seen, {"ring", "tree", "proto-simple", "proto-ll", "cumem-off", "cumem-host-off", "mnnvl-off",
+                               "gdr-off", "pxn-off", "cross-nic-off", "plugin-off", "gid-index", "hca"});
+}
+
 Findings nvlsTransport(const Case& seen) { return blameTransport(seen, "nvls-off", "NVLS (NVLink SHARP)"); }
 Findings ibTransport(const Case& seen) { return blameTransport(seen, "ib-off", "InfiniBand or RoCE"); }
 Findings netTransport(const Case& seen) { return blameTransport(seen, "sockets-only", "every network but sockets"); }
@@ -64,9 +88,15 @@ Findings netTransport(const Case& seen) { return blameTransport(seen, "sockets-o
 
 std::vector<Rule> transportRules() {
   return {
-      {"shm-too-small", shmTooSmall},         {"nvls-broken", nvlsTransport},
-      {"p2p-transport-broken", p2pTransport}, {"shm-transport-broken", shmTransport},
-      {"ib-transport-broken", ibTransport},   {"net-transport-broken", netTransport},
+      {"shm-too-small", shmTooSmall},
+      {"nvls-broken", nvlsTransport},
+      {"p2p-transport-broken", p2pTransport},
+      {"shm-transport-broken", shmTransport},
+      {"ib-transport-broken", ibTransport},
+      {"net-transport-broken", netTransport},
+      {"ll128", ll128Cure},
+      {"nccl-regression", libraryCure},
+      {"setting-cures", otherCure},
   };
 }
 

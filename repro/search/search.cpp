@@ -1,150 +1,202 @@
 #include "repro/search/search.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <deque>
-#include <set>
 
-#include "repro/search/switches.hpp"
+#include "repro/search/culprits.hpp"
+#include "repro/search/topology.hpp"
+#include "repro/search/workaround.hpp"
 
 namespace ncclprobe::repro {
 namespace {
 
-constexpr double kLuckAllowed = 0.01;
-constexpr int kRunsBeforeGivingUp = 12;  // of the user's set-up, when the failure has not come back
-constexpr int kMostConfirmations = 60;
+constexpr uint64_t kSmallestBytes = 8;
+constexpr uint64_t kShowsBandwidth = 1 << 20;
+constexpr int kReproducerTries = 12;
 
-/// Indices into the list of switches.
-using Selection = std::set<size_t>;
-
-/// Finds the smallest set of switches that passes, and confirms it against the unchanged set-up.
-class WorkaroundSearch {
+class Search {
  public:
-  WorkaroundSearch(const Evidence& known, const RunTrials& run,
-                   const std::function<void(const SearchResult&)>& onImproved)
-      : failure_(*known.firstFailure()), switches_(switchesFor(known, failure_)), run_(run), onImproved_(onImproved) {
-    result_.unchanged = {static_cast<int>(known.trials.size()), 1};
+  Search(const Evidence& known, const RunTrials& run, const std::function<void(const SearchResult&)>& onImproved)
+      : known_(known), onImproved_(onImproved), run_([this, &run](const std::vector<TrialSpec>& specs) {
+          std::vector<Trial> trials = run(specs);
+          anyPassed_ = anyPassed_ || std::ranges::count(trials, Outcome::Pass, &Trial::outcome) > 0;
+          return trials;
+        }) {}
+
+  void cornerFailure(const Trial& failure) {
+    result_.unchanged = {static_cast<int>(known_.trials.size()), 1};
+    // In a cluster, whom to exclude matters more than a setting that slows every host.
+    const bool cluster = known_.hostsOf(failure.spec.ranks).size() > 2;
+    WorkaroundSearch workarounds(known_, run_, failure, result_, [this] { publish(); });
+    workarounds.tryCorroborated(cluster);
+    const Trial& levelled = workarounds.levelledFailure();
+    if (!cluster && !gpusStillWork(failure)) return finish();
+
+    Trial smallest = explainedWithoutSubsets() ? likelyPair(levelled) : findWho(levelled);
+    if (cluster && !gpusStillWork(failure)) return finish();
+    findSmallestSize(smallest);
+    if (!result_.workaround) unmaskErrors(smallest);
+    // No setting repairs a GPU that fails by itself, or a wire that preflight found cut.
+    const bool hopeless = smallest.spec.ranks.size() == 1 && failure.spec.ranks.size() > 1;
+    const bool cut = !known_.network.blocked.empty() && known_.network.working.empty();
+    if (!hopeless && !cut) workarounds.tryTheRest();
+    if (!result_.workaround && result_.culprits.empty()) workarounds.awaitSecondFailure();
+    finish();
   }
 
-  void run() {
-    // Settings that differ between ranks are made equal in every candidate, before any hardware is blamed.
-    const bool unequal = !switches_.empty() && switches_.front().name == "equal-settings";
-    if (unequal) queue_.push_back(*seen_.insert(Selection{0}).first);
-    if (!unequal) widen({}, failure_);
-    while (!queue_.empty() && !result_.workaround && !vanished_) {
-      const Selection selection = queue_.front();
-      queue_.pop_front();
-      tryOut(selection);
+  void cornerSlowness(const Trial& baseline) {
+    if (baseline.spec.workload.max_bytes >= kShowsBandwidth) {
+      Trial reference = baseline;
+      Workload& workload = reference.spec.workload;
+      workload = {.collectives = {workload.collectives.front()},
+                  .min_bytes = workload.sizes().back(),
+                  .max_bytes = workload.sizes().back()};
+      findCulprits(known_, run_, reference,
+                   [this](const std::vector<Culprit>& culprits) { result_.culprits = culprits; });
+      publish();
     }
-    if (!result_.workaround) repeatUntilItFails();
-    result_.finished = true;
-    onImproved_(result_);
+    if (baseline.outcome == Outcome::Slow) {
+      result_.unchanged = {1, 1};
+      WorkaroundSearch(known_, run_, baseline, result_, [this] { publish(); }).tryTheRest();
+    }
+    finish();
   }
 
  private:
-  /// Breadth first, so that smaller sets come before larger ones.
-  void widen(const Selection& selection, const Trial& failed) {
-    for (size_t index = 0; index < switches_.size(); ++index) {
-      Selection wider = selection;
-      if (wider.insert(index).second && switches_[index].matters(failed) && seen_.insert(wider).second) {
-        queue_.push_back(wider);
-      }
+  /// The set-up is at fault, or the raw copies or preflight's connections have named the culprits already.
+  [[nodiscard]] bool explainedWithoutSubsets() const {
+    if (!known_.network.blocked.empty()) return true;
+    if (!result_.workaround) return false;
+    const bool rawCopyFailed =
+        std::ranges::any_of(known_.links, [](const LinkResult& link) { return isFailure(link.outcome); });
+    return std::ranges::all_of(result_.workaround->switches, [&](const std::string& name) {
+      return name == kEqualSettings || name == "interface" || name == "nccl-lib" ||
+             (name.starts_with("p2p-") && rawCopyFailed);
+    });
+  }
+
+  /// The pair that the evidence points to, if it fails alike; otherwise the failure as it is.
+  Trial likelyPair(const Trial& failure) {
+    if (failure.spec.ranks.size() <= 2) return failure;
+    TrialSpec spec = failure.spec;
+    spec.purpose = Purpose::Shrink;
+    spec.ranks = suspectedPair();
+    const Trial trial = run_({spec}).front();
+    return failsAlike(trial, failure) ? trial : failure;
+  }
+
+  [[nodiscard]] Ranks suspectedPair() const {
+    const auto pair = [](int one, int other) { return Ranks{std::min(one, other), std::max(one, other)}; };
+    const auto leaderOf = [&](const std::string& host) {
+      return std::ranges::find(known_.ranks, host, &RankFacts::host)->rank;
+    };
+    if (!known_.network.blocked.empty())
+      return pair(leaderOf(known_.network.blocked[0].from), leaderOf(known_.network.blocked[0].to));
+    for (const LinkResult& link : known_.links) {
+      if (isFailure(link.outcome)) return pair(link.link[0], link.link[1]);
     }
+    const RankFacts& first = known_.ranks.front();
+    const auto unlike = std::ranges::find_if(known_.ranks, [&](const RankFacts& rank) {
+      return rank.identity.nccl_version != first.identity.nccl_version || !differingSettings({first, rank}).empty() ||
+             (rank.host == first.host && rank.setting("NCCL_SOCKET_IFNAME") != first.setting("NCCL_SOCKET_IFNAME"));
+    });
+    return pair(first.rank, unlike == known_.ranks.end() ? known_.ranks[1].rank : unlike->rank);
   }
 
-  void tryOut(Selection selection) {
-    ++candidates_;
-    Trial trial = runWith(selection, Purpose::Candidate);
-    if (isFailure(trial.outcome)) widen(selection, trial);
-    if (!cures(selection, trial)) return;
-    for (size_t index : Selection(selection)) {
-      Selection smaller = selection;
-      smaller.erase(index);
-      const bool tried = !seen_.insert(smaller).second && std::erase(queue_, smaller) == 0;
-      if (smaller.empty() || tried) continue;
-      ++candidates_;
-      const Trial again = runWith(smaller, Purpose::Candidate);
-      if (cures(smaller, again)) std::tie(selection, trial) = std::tie(smaller, again);
+  Trial findWho(const Trial& failure) {
+    if (failure.spec.ranks.size() == 1) return failure;
+    const CulpritSearchResult found = findCulprits(known_, run_, failure, [this](const std::vector<Culprit>& culprits) {
+      result_.culprits = culprits;
+      publish();
+    });
+    if (failure.spec.change.empty()) {
+      result_.unchanged.runs += found.unchanged.runs;
+      result_.unchanged.failures += found.unchanged.failures;
     }
-    confirm(selection, trial);
+    return found.smallest_failure;
   }
 
-  [[nodiscard]] bool cures(const Selection& selection, const Trial& trial) const {
-    return trial.outcome == Outcome::Pass &&
-           std::ranges::all_of(selection, [&](size_t index) { return switches_[index].tookEffect(trial); });
+  /// A hang can wedge a GPU until it is reset, and every later failure would then mean nothing.
+  bool gpusStillWork(const Trial& failure) {
+    if (failure.outcome != Outcome::Hang || anyPassed_ || failure.spec.ranks.size() == 1) return true;
+    std::vector<TrialSpec> alone;
+    for (int rank : failure.spec.ranks)
+      alone.push_back({Purpose::KnownGood, {}, {rank}, {.max_bytes = kSmallestBytes}});
+    for (const Trial& trial : run_(alone)) {
+      if (trial.incident && trial.incident->at.activity <= Activity::OpenDevice)
+        result_.wedged_ranks.push_back(trial.spec.ranks.front());
+    }
+    if (!result_.wedged_ranks.empty()) result_.culprits.clear();
+    return result_.wedged_ranks.empty();
   }
 
-  /// Alternates the unchanged set-up with the candidate, until luck is ruled out or the candidate fails.
-  void confirm(const Selection& selection, const Trial& passed) {
-    Workaround workaround{
-        .change = passed.spec.change, .transports = passed.transports, .busbw = passed.busbw, .passes = 1};
-    for (size_t index : selection) workaround.switches.push_back(switches_[index].name);
-    const bool corroborated =
-        std::ranges::any_of(selection, [&](size_t index) { return switches_[index].corroborated; });
-    int wins = 0;
-    for (int pairs = 1; pairs <= kMostConfirmations && workaround.confidence != Confidence::Proven; ++pairs) {
-      const bool cameBack = runUnchanged();
-      if (cameBack && wins == 0) publish(workaround);
-      if (result_.unchanged.failures == 1 && pairs >= kRunsBeforeGivingUp) {
-        vanished_ = true;
+  /// The failing operation alone, at the first size at which it fails.
+  void findSmallestSize(Trial& smallest) {
+    const auto tryWith = [&](uint64_t from) {
+      const Step at = smallest.incident->at;
+      TrialSpec spec = smallest.spec;
+      spec.purpose = Purpose::Shrink;
+      spec.workload = {{at.collective},
+                       {at.type},
+                       {at.op},
+                       from,
+                       at.bytes,
+                       2,
+                       1,
+                       spec.workload.iterations,
+                       spec.workload.warmup_iterations};
+      const bool steady =
+          result_.unchanged.failures == result_.unchanged.runs &&
+          std::ranges::all_of(result_.culprits, [](const Culprit& one) { return one.with.failures == one.with.runs; });
+      for (int tries = steady ? 1 : kReproducerTries; tries > 0; --tries) {
+        const Trial trial = run_({spec}).front();
+        if (!failsAlike(trial, smallest)) continue;
+        smallest = trial;
         return;
       }
-      const Trial again = runWith(selection, Purpose::Confirm);
-      if (again.outcome != Outcome::Pass) {
-        publish(std::nullopt);
-        widen(selection, again);
-        return;
-      }
-      ++workaround.passes;
-      wins += cameBack ? 1 : 0;
-      // A useless change wins a pair with odds of 1/4 at most, and wins one before it fails with odds of 1/2 at most.
-      // Either count may end the test, hence the factor of two.
-      workaround.luck = std::min(1.0, 2 * candidates_ * std::pow(wins == pairs ? 0.25 : 0.5, wins));
-      const bool steady = wins == pairs && result_.unchanged.failures == result_.unchanged.runs;
-      if ((corroborated && steady) || workaround.luck < kLuckAllowed) workaround.confidence = Confidence::Proven;
-      if (wins > 0) publish(workaround);
-    }
+    };
+    const auto failsAt = [&] { return smallest.incident->at.bytes; };
+    const bool sized = smallest.incident->at.activity == Activity::Collective;
+    if (sized && smallest.spec.workload.min_bytes > kSmallestBytes) tryWith(kSmallestBytes);
+    // A failure in the sweep's first operation has run on its own already.
+    if (sized && smallest.incident->at.operation > 1) tryWith(failsAt());
+    result_.smallest = smallest;
+    publish();
   }
 
-  void repeatUntilItFails() {
-    for (int runs = 0; runs < kRunsBeforeGivingUp && !vanished_ && result_.unchanged.failures == 1; ++runs)
-      runUnchanged();
+  /// NCCL reports some network errors only after its own retries, 30 to 60 s later.
+  void unmaskErrors(const Trial& failure) {
+    const bool overNetwork = failure.uses("NET/") || known_.hostsOf(failure.spec.ranks).size() > 1;
+    if (failure.outcome != Outcome::Hang || !overNetwork || !failure.warnings.empty()) return;
+    TrialSpec spec = failure.spec;
+    spec.purpose = Purpose::Unmask;
+    spec.change = combined(spec.change,
+                           {{{"NCCL_IB_TIMEOUT", "14"}, {"NCCL_IB_RETRY_CNT", "3"}, {"NCCL_SOCKET_RETRY_CNT", "2"}}});
+    run_({spec});
   }
 
-  bool runUnchanged() {
-    const bool failed = isFailure(runWith({}, Purpose::Confirm).outcome);
-    ++result_.unchanged.runs;
-    result_.unchanged.failures += failed ? 1 : 0;
-    return failed;
+  void publish() { onImproved_(result_); }
+
+  void finish() {
+    result_.finished = true;
+    publish();
   }
 
-  Trial runWith(const Selection& selection, Purpose purpose) {
-    TrialSpec spec = failure_.spec;
-    spec.purpose = purpose;
-    for (size_t index : selection) spec.change = combined(spec.change, switches_[index].change);
-    return run_({spec}).front();
-  }
-
-  void publish(std::optional<Workaround> workaround) {
-    result_.workaround = std::move(workaround);
-    onImproved_(result_);
-  }
-
-  Trial failure_;
-  std::vector<Switch> switches_;
-  const RunTrials& run_;
+  const Evidence& known_;
   const std::function<void(const SearchResult&)>& onImproved_;
+  RunTrials run_;
   SearchResult result_;
-  std::deque<Selection> queue_;
-  std::set<Selection> seen_;
-  int candidates_ = 0;
-  bool vanished_ = false;
+  bool anyPassed_ = false;
 };
 
 }  // namespace
 
 void search(const Evidence& known, const RunTrials& run, const std::function<void(const SearchResult&)>& onImproved) {
-  WorkaroundSearch(known, run, onImproved).run();
+  Search search(known, run, onImproved);
+  if (const Trial* failure = known.firstFailure()) {
+    search.cornerFailure(*failure);
+  } else {
+    search.cornerSlowness(known.trials.back());
+  }
 }
 
 }  // namespace ncclprobe::repro

@@ -11,7 +11,8 @@ namespace ncclprobe::repro {
 /// search.
 using RunTrials = std::function<std::vector<Trial>(const std::vector<TrialSpec>&)>;
 
-/// Corners the evidence's first failure by experiment. Pure: it acts only through `run`.
+/// Corners the evidence's first failure by experiment or, if all passed, looks for what is slow.
+/// Pure: it acts only through `run`.
 /// `onImproved` gets the best answer so far, each time that changes; the last call has the result.
 void search(const Evidence& known, const RunTrials& run, const std::function<void(const SearchResult&)>& onImproved);
 

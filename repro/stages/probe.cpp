@@ -84,7 +84,12 @@ class Probe {
   /// No setting cures a frozen process, and a GPU that holds an unkillable one is not fit for more trials.
   [[nodiscard]] bool worthSearching() const {
     const Trial* failure = evidence_.firstFailure();
-    return failure != nullptr && failure->incident->ranksIn(Role::Frozen).empty() && evidence_.unkillable_ranks.empty();
+    if (failure != nullptr)
+      return failure->incident->ranksIn(Role::Frozen).empty() && evidence_.unkillable_ranks.empty();
+    // A run that passed is searched for slow parts, where groups can be compared and their speed means something.
+    const auto outcome = evidence_.outcomeOf(Stage::Collective);
+    return outcome == Outcome::Slow ||
+           (outcome == Outcome::Pass && evidence_.ranks.size() > 2 && ranksSharingGpus(evidence_.ranks).empty());
   }
 
   void endStage(Stage stage) {

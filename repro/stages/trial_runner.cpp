@@ -178,6 +178,11 @@ void TrialRunner::exercise(Round& round, const Deadlines& deadlines) {
     running.trial.busbw = averageBusbw(running.replies);
     running.trial.note = running.replies.begin()->second.note;
     if (running.rows.empty()) running.trial.outcome = Outcome::NotApplicable;
+    // The floor is for the whole job, and speed means nothing where ranks take turns on one GPU.
+    const size_t ranks = running.trial.spec.ranks.size();
+    const bool judged = ranks > 1 && ranks == bench_.evidence().ranks.size() && !running.communicator.shares_gpu;
+    if (judged && running.trial.busbw && running.trial.busbw < bench_.plan().min_busbw)
+      running.trial.outcome = Outcome::Slow;
   }
   advance(round, Stage::Init, deadlines, [](const Running&, int, int) { return Request{.task = Task::Teardown}; });
 }
@@ -187,7 +192,7 @@ void TrialRunner::advance(Round& round, Stage stage, const Deadlines& deadlines,
   std::vector<Running*> going;
   std::vector<Batch> batches;
   for (Running& running : round) {
-    if (running.trial.outcome != Outcome::Pass) continue;
+    if (running.trial.outcome != Outcome::Pass && running.trial.outcome != Outcome::Slow) continue;
     going.push_back(&running);
     Batch& batch = batches.emplace_back();
     int index = 0;

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/report.hpp"
+
+namespace ncclprobe::app {
+
+/// How the user started the probe.
+struct Invocation {
+  std::string program = "ncclprobe";
+  std::optional<std::string> simulate;
+  int ranks = 1;
+};
+
+/// The smallest failure that was run, as a command for the user's launcher.
+std::optional<Reproducer> makeReproducer(const Evidence& evidence, const Invocation& invocation);
+
+}  // namespace ncclprobe::app

@@ -1,0 +1,164 @@
+#include "repro/search/workaround.hpp"
+
+#include <algorithm>
+
+#include "repro/search/lab.hpp"
+
+namespace ncclprobe::repro {
+namespace {
+
+constexpr int kRunsBeforeGivingUp = 12;  // of the user's set-up, when the failure has not come back
+constexpr int kMostConfirmations = 60;
+constexpr size_t kMostSwitches = 4;
+
+/// A change that moves the failure has done something, and may be half of the cure.
+bool moved(const Trial& from, const Trial& to) {
+  const auto place = [](const Trial& trial) {
+    const Step at = trial.incident ? trial.incident->at : Step{};
+    return std::tuple(trial.outcome, at.activity, at.collective, at.bytes);
+  };
+  const auto kinds = [](const Trial& trial) {
+    std::set<std::string> used;
+    for (const char* kind : {"P2P/", "SHM/", "NET/IB", "NET/Socket", "NET/", "NVLS"}) {
+      if (trial.uses(kind)) used.insert(kind);
+    }
+    return used;
+  };
+  return place(from) != place(to) || kinds(from) != kinds(to);
+}
+
+}  // namespace
+
+WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, const Trial& failure,
+                                   SearchResult& result, std::function<void()> onImproved)
+    : run_(run),
+      failure_(failure),
+      levelled_(failure),
+      switches_(switchesFor(known, failure)),
+      result_(result),
+      onImproved_(std::move(onImproved)),
+      runsBefore_(result.unchanged.runs) {
+  // Settings that differ between ranks are made equal in every candidate, before any hardware is blamed.
+  if (!switches_.empty() && switches_.front().name == kEqualSettings) {
+    queue_.push_back({*queued_.insert(Selection{0}).first, failure});
+  } else {
+    widen({}, failure);
+  }
+}
+
+void WorkaroundSearch::tryCorroborated(bool settingsOnly) {
+  tryWhile([&](const Selection& selection) {
+    return std::ranges::all_of(selection, [&](size_t index) {
+      return switches_[index].corroborated && (!settingsOnly || switches_[index].cost == Cost::None);
+    });
+  });
+}
+
+void WorkaroundSearch::tryTheRest() {
+  tryWhile([](const Selection&) { return true; });
+}
+
+void WorkaroundSearch::awaitSecondFailure() {
+  while (result_.unchanged.failures == 1 && !vanished()) runUnchanged();
+}
+
+bool WorkaroundSearch::vanished() const {
+  return result_.unchanged.failures == 1 && result_.unchanged.runs - runsBefore_ >= kRunsBeforeGivingUp;
+}
+
+void WorkaroundSearch::tryWhile(const std::function<bool(const Selection&)>& wanted) {
+  while (!result_.workaround && !vanished()) {
+    const auto next = std::ranges::find_if(queue_, wanted, &Candidate::selection);
+    if (next == queue_.end()) return;
+    const Candidate candidate = *next;
+    queue_.erase(next);
+    if (!tried_.contains(candidate.selection)) tryOut(candidate);
+  }
+}
+
+/// Breadth first, so that smaller sets come before larger ones.
+void WorkaroundSearch::widen(const Selection& selection, const Trial& failed) {
+  for (size_t index = 0; index < switches_.size() && selection.size() < kMostSwitches; ++index) {
+    const Switch& added = switches_[index];
+    const bool clashes =
+        std::ranges::any_of(selection, [&](size_t chosen) { return switches_[chosen].topic == added.topic; });
+    Selection wider = selection;
+    wider.insert(index);
+    if (!clashes && added.matters(failed) && queued_.insert(wider).second) queue_.push_back({wider, failed});
+  }
+}
+
+void WorkaroundSearch::tryOut(const Candidate& candidate) {
+  Selection selection = candidate.selection;
+  Trial trial = runWith(selection, Purpose::Candidate);
+  const bool levelling = selection.size() == 1 && switches_[*selection.begin()].name == kEqualSettings;
+  if (cures(selection, trial)) {
+    for (size_t index : candidate.selection) {
+      Selection smaller = selection;
+      smaller.erase(index);
+      if (smaller.empty() || tried_.contains(smaller)) continue;
+      const Trial again = runWith(smaller, Purpose::Candidate);
+      if (cures(smaller, again)) std::tie(selection, trial) = std::tie(smaller, again);
+    }
+    confirm(selection, trial);
+    return;
+  }
+  if (levelling && trial.incident) levelled_ = trial;
+  const bool switchesTransport =
+      std::ranges::all_of(selection, [&](size_t index) { return switches_[index].cost >= Cost::Transport; });
+  if (isFailure(trial.outcome) && (levelling || switchesTransport || moved(candidate.parent, trial)))
+    widen(selection, trial);
+}
+
+bool WorkaroundSearch::cures(const Selection& selection, const Trial& trial) const {
+  return trial.outcome == Outcome::Pass &&
+         std::ranges::all_of(selection, [&](size_t index) { return switches_[index].tookEffect(trial); });
+}
+
+/// Alternates the unchanged set-up with the candidate, until luck is ruled out or the candidate fails.
+void WorkaroundSearch::confirm(const Selection& selection, const Trial& passed) {
+  Workaround workaround{
+      .change = passed.spec.change, .transports = passed.transports, .busbw = passed.busbw, .passes = 1};
+  for (size_t index : selection) workaround.switches.push_back(switches_[index].name);
+  const bool corroborated = std::ranges::all_of(selection, [&](size_t index) { return switches_[index].corroborated; });
+  for (Tally beside; beside.runs < kMostConfirmations && workaround.confidence != Confidence::Proven && !vanished();) {
+    ++beside.runs;
+    beside.failures += runUnchanged() ? 1 : 0;
+    if (beside.failures > 0) publish(workaround);
+    const Trial again = runWith(selection, Purpose::Confirm);
+    if (again.outcome != Outcome::Pass) {
+      publish(std::nullopt);
+      if (selection.size() == 1 && switches_[*selection.begin()].name == kEqualSettings) levelled_ = again;
+      widen(selection, again);
+      return;
+    }
+    ++workaround.passes;
+    workaround.luck = std::min(1.0, static_cast<double>(tried_.size()) * luckOf(beside));
+    const bool steady = result_.unchanged.failures == result_.unchanged.runs;
+    if ((corroborated && steady) || workaround.luck < kLuckAllowed) workaround.confidence = Confidence::Proven;
+    if (beside.failures > 0) publish(workaround);
+  }
+}
+
+bool WorkaroundSearch::runUnchanged() {
+  const Outcome outcome = runWith({}, Purpose::Confirm).outcome;
+  const bool failed = isFailure(outcome) || outcome == failure_.outcome;
+  ++result_.unchanged.runs;
+  result_.unchanged.failures += failed ? 1 : 0;
+  return failed;
+}
+
+Trial WorkaroundSearch::runWith(const Selection& selection, Purpose purpose) {
+  TrialSpec spec = failure_.spec;
+  spec.purpose = purpose;
+  for (size_t index : selection) spec.change = combined(spec.change, switches_[index].change);
+  if (!selection.empty()) tried_.insert(selection);
+  return run_({spec}).front();
+}
+
+void WorkaroundSearch::publish(std::optional<Workaround> workaround) {
+  result_.workaround = std::move(workaround);
+  onImproved_();
+}
+
+}  // namespace ncclprobe::repro

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <set>
+
+#include "repro/search/search.hpp"
+#include "repro/search/switches.hpp"
+
+namespace ncclprobe::repro {
+
+/// Finds the cheapest small set of switches that passes the full workload, and confirms it against the unchanged
+/// set-up.
+class WorkaroundSearch {
+ public:
+  /// Keeps `result`'s workaround and tally up to date, and calls `onImproved` when the workaround changes.
+  WorkaroundSearch(const Evidence& known, const RunTrials& run, const Trial& failure, SearchResult& result,
+                   std::function<void()> onImproved);
+
+  /// Only what the evidence points to. With `settingsOnly`, only what makes the ranks' set-up agree.
+  void tryCorroborated(bool settingsOnly);
+  void tryTheRest();
+  /// Runs the unchanged set-up until it has failed a second time, or often enough to give up.
+  void awaitSecondFailure();
+
+  /// The failure with the ranks' settings made equal, which is what hardware may be blamed for.
+  [[nodiscard]] const Trial& levelledFailure() const { return levelled_; }
+
+ private:
+  /// Indices into the list of switches.
+  using Selection = std::set<size_t>;
+  struct Candidate {
+    Selection selection;
+    Trial parent;  ///< The failure that it was proposed for.
+  };
+
+  void tryWhile(const std::function<bool(const Selection&)>& wanted);
+  void widen(const Selection& selection, const Trial& failed);
+  void tryOut(const Candidate& candidate);
+  void confirm(const Selection& selection, const Trial& passed);
+  [[nodiscard]] bool cures(const Selection& selection, const Trial& trial) const;
+  [[nodiscard]] bool vanished() const;
+  bool runUnchanged();
+  Trial runWith(const Selection& selection, Purpose purpose);
+  void publish(std::optional<Workaround> workaround);
+
+  const RunTrials& run_;
+  Trial failure_;
+  Trial levelled_;
+  std::vector<Switch> switches_;
+  SearchResult& result_;
+  std::function<void()> onImproved_;
+  std::deque<Candidate> queue_;
+  std::set<Selection> queued_;
+  std::set<Selection> tried_;
+  int runsBefore_;
+};
+
+}  // namespace ncclprobe::repro

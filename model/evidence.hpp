@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "model/calls.hpp"
 #include "model/host.hpp"
 #include "model/logs.hpp"
 #include "model/plan.hpp"
@@ -69,6 +70,7 @@ struct Evidence {
   std::vector<int> unkillable_ranks;
   std::optional<EarlyEnd> early_end;
   std::optional<LogFacts> logs;         ///< Of the text that was analyzed, or of the first trial that failed.
+  std::optional<JobCalls> calls;        ///< Of a job that was watched or left dumps. Not in the JSON form.
   std::vector<Attachment> attachments;  ///< Not in the JSON form.
 
   [[nodiscard]] std::optional<Outcome> outcomeOf(Stage stage) const;

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/process.hpp"
+#include "model/workload.hpp"
+
+// The NCCL calls of a user's job, whoever recorded them. Times are seconds since 1970 by the clock of the process's own
+// host; 0 is unknown.
+namespace ncclprobe {
+
+/// The better witness first.
+enum class CallSource { Recorder, Profiler, FlightRecorder, CollLines };
+NCCLPROBE_NAMES(CallSource, "recorder", "profiler", "flight-recorder", "coll-lines");
+
+/// Other: a collective that is none of these, such as PyTorch's barrier.
+enum class Function : uint8_t {
+  AllReduce,
+  AllGather,
+  ReduceScatter,
+  Broadcast,
+  Reduce,
+  AllToAll,
+  Gather,
+  Scatter,
+  Send,
+  Recv,
+  Other
+};
+NCCLPROBE_NAMES(Function, "allreduce", "allgather", "reducescatter", "broadcast", "reduce", "alltoall", "gather",
+                "scatter", "send", "recv", "other");
+
+constexpr bool isTransfer(Function function) { return function == Function::Send || function == Function::Recv; }
+constexpr bool reduces(Function function) {
+  return function == Function::AllReduce || function == Function::ReduceScatter || function == Function::Reduce;
+}
+constexpr bool hasRoot(Function function) {
+  return function == Function::Broadcast || function == Function::Reduce || function == Function::Gather ||
+         function == Function::Scatter;
+}
+
+enum class CallState : uint8_t {
+  Called,     ///< The host is still in the call, or in its group.
+  Returned,   ///< Enqueued, and not seen to finish.
+  Completed,  ///< The GPU has finished it.
+  Unknown,    ///< Its end cannot be seen: a COLL line, or a call captured in a graph.
+};
+NCCLPROBE_NAMES(CallState, "called", "returned", "completed", "unknown");
+
+struct Call {
+  size_t communicator = 0;  ///< Index into the process's memberships.
+  /// From 1. A collective counts among its communicator's collectives; a send among the sends to that peer, and a
+  /// receive among the receives from it. So calls that belong together have equal numbers. 0: not known.
+  uint64_t sequence = 0;
+  Function function = Function::Other;
+  CallState state = CallState::Unknown;
+  std::optional<uint64_t> count;  ///< NCCL's argument. Empty, like type and op, if not seen or free to differ.
+  std::optional<DataType> type;
+  std::optional<ReduceOp> op;  ///< Mulsum for every operator that the job made itself.
+  int peer = -1;               ///< The root or the peer, as a rank of the communicator; -1 if none or not seen.
+  uint64_t group = 0;          ///< Shared by the calls of one outermost ncclGroupStart of this process; 0 outside one.
+  uint64_t stream = 0;
+  double time = 0;   ///< Of the call.
+  std::string note;  ///< What the source adds for a reader: its own name for the call, a file and line.
+
+  [[nodiscard]] bool outstanding() const { return state == CallState::Called || state == CallState::Returned; }
+};
+
+/// "allreduce of 1024 float (sum)", "send of 8 half to 3"
+std::string describe(const Call& call);
+
+/// The running hash after one more collective, from 0. It leaves out what may differ: the operator of a call that
+/// does not reduce, the root of one that has none.
+uint64_t extendHash(uint64_t hash, const Call& call);
+
+struct Transfers {
+  uint64_t sends = 0;
+  uint64_t receives = 0;
+};
+
+enum class Creation { Entered, Returned, Failed };
+
+/// One process's part in one communicator.
+struct Membership {
+  std::string id;  ///< Equal on all its ranks. Empty if not known yet: a split that has not returned.
+  int rank = -1;
+  int size = 0;                  ///< 0 if not known yet.
+  std::optional<size_t> parent;  ///< Split from this membership of the same process.
+  int colour = 0;
+  int key = 0;
+  Creation creation = Creation::Returned;
+  double time = 0;         ///< When init or split was called.
+  bool closed = false;     ///< Destroyed or aborted.
+  std::vector<int> ranks;  ///< The job's rank of each member, if the source lists them. One member's list is enough.
+  bool from_start = true;  ///< False if the record starts late, so that its numbers cannot be compared with others'.
+  uint64_t issued = 0;     ///< Collectives, since its creation.
+  std::optional<uint64_t> completed;    ///< Of those, the finished ones. Empty if the source cannot see that.
+  std::map<int, Transfers> transfers;   ///< Issued since its creation, by peer. Empty if the source cannot count them.
+  std::map<uint64_t, uint64_t> hashes;  ///< Sequence number to running hash. Compared only within one source.
+};
+
+enum class Life {
+  Unknown,
+  Alive,
+  Exited,  ///< It ran its exit handlers.
+  Killed,  ///< It is gone without them.
+};
+NCCLPROBE_NAMES(Life, "unknown", "alive", "exited", "killed");
+
+/// A stall that ended by itself.
+struct Pause {
+  double start = 0;
+  double seconds = 0;
+};
+
+struct ProcessCalls {
+  std::string host;  ///< Empty if not known.
+  int pid = 0;
+  std::optional<int> rank;  ///< In the whole job. If empty, its rank in its largest communicator stands in.
+  CallSource source = CallSource::Recorder;
+  std::string file;  ///< Where it was read from.
+
+  Life life = Life::Unknown;  ///< At the snapshot. One that `watch` ended because of a hang was alive.
+  std::optional<ExitStatus> exit;
+  double end_time = 0;       ///< When it was first seen to be gone.
+  double progress_time = 0;  ///< Its last call or completion.
+  double snapshot_time = 0;
+  /// Its outstanding calls (or init, or split) were not merely under way: a deadline passed, or the job ended with them
+  /// unfinished. There is no verdict of a hang without it.
+  bool stalled = false;
+
+  std::optional<ProcessDump> native_stack;
+  std::vector<std::string> python_stack;  ///< Of the main thread, innermost first.
+  std::vector<Pause> pauses;
+  uint64_t captured_calls = 0;  ///< Calls captured in CUDA graphs, whose replays are not seen.
+
+  std::vector<Membership> memberships;  ///< In order of creation.
+  std::vector<Call> calls;              ///< The most recent ones, in the order of issue.
+};
+
+struct JobCalls {
+  std::vector<ProcessCalls> processes;  ///< Empty if a job was watched and no call was seen.
+  std::string recording;                ///< The folder that `replay` takes; empty for other sources.
+  /// Only some hosts' records are here (a live verdict without a shared folder), so a missing one means nothing.
+  bool partial = false;
+  std::vector<std::string> unseen;  ///< What else the records lack, each as a sentence: a full disk, a damaged file.
+};
+
+}  // namespace ncclprobe

@@ -31,6 +31,7 @@ void play(uint64_t seed, double chance, Score& score) {
   std::set<std::string> named;
   const auto claim = [&](Confidence confidence, bool right) {
     score.proven += confidence == Confidence::Proven ? 1 : 0;
+    if (confidence == Confidence::Proven && !right) fmt::print(stderr, "seed {}: a proven claim is wrong\n", seed);
     score.proven_wrong += confidence == Confidence::Proven && !right ? 1 : 0;
   };
   for (const Culprit& culprit : result.culprits) {

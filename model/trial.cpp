@@ -59,8 +59,14 @@ std::string describeSymptom(const Incident& incident) {
   return fmt::format("{} {}", kSubjects.at(static_cast<size_t>(at.activity)), verb(incident.outcome));
 }
 
+std::string describe(Role role) {
+  constexpr std::array kWords{"crashed",        "frozen",      "failed",  "absent",
+                              "saw wrong data", "lost a peer", "waiting", "finished"};
+  return kWords.at(static_cast<size_t>(role));
+}
+
 std::string describe(const RankGroup& group) {
-  return fmt::format("{} {} ({}){}{}", describeRanks(group.ranks), name(group.role), describe(group.step),
+  return fmt::format("{} {} ({}){}{}", describeRanks(group.ranks), describe(group.role), describe(group.step),
                      group.message.empty() ? "" : ": ", group.message);
 }
 

@@ -48,6 +48,7 @@ NCCLPROBE_JSON(Incident);
 
 /// "allreduce hangs at 8 B"
 std::string describeSymptom(const Incident& incident);
+std::string describe(Role role);
 /// "rank 2 frozen (allreduce of 8 B, enqueued)"
 std::string describe(const RankGroup& group);
 

@@ -70,7 +70,7 @@ std::string describeIncident(const Trial& trial) {
   if (incident.at.activity == Activity::Collective) parts.push_back("at " + formatSize(incident.at.bytes));
   if (incident.at.activity == Activity::Teardown) parts.emplace_back("in teardown");
   parts.push_back((ranks.size() == trial.spec.ranks.size() ? "all ranks" : describeRanks(ranks)) + " " +
-                  name(first.role));
+                  describe(first.role));
   if (!trial.transports.empty()) parts.push_back(via(trial));
   return join(parts, ", ");
 }

@@ -33,6 +33,15 @@ Findings shmTooSmall(const Case& seen) {
                               fmt::format("/dev/shm holds {}, of which {} was free", formatSize(*host->shm_bytes),
                                           formatSize(*host->shm_free_bytes)));
     }
+    const auto stillFull = [](const Trial& trial) {
+      return trial.spec.change.settings.contains("NCCL_SHM_DISABLE") && !trial.warnings.empty() &&
+             contains(trial.warnings[0].text, "/dev/shm");
+    };
+    if (std::ranges::any_of(evidence.trials, stillFull)) {
+      finding.caveat =
+          "NCCL_SHM_DISABLE=1 does not help here: NCCL's network transport keeps a pool in /dev/shm too, and it does "
+          "not fit";
+    }
     return {finding};
   }
   return {};

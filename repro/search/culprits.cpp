@@ -108,15 +108,16 @@ class Pursuit {
     const auto failing =
         hosts.size() == 1 ? findSmallFailure(level, level.all(), 2) : findAcross(level, hosts, neededRanks);
     if (!failing) return lead.culprit.hosts.empty() ? std::nullopt : std::optional(lead);
-    const Attribution found = level.attribute(*failing);
-    if (found.needed.empty()) {
+    // Within hosts that are known to matter, single ranks would add rounds and nothing else.
+    const Attribution found = level.attribute(*failing, neededRanks.empty() || hosts.size() == 1);
+    const Ranks ranks = level.ranksOf(found.needed);
+    if (ranks.empty() || (!neededRanks.empty() && !std::ranges::includes(neededRanks, ranks))) {
       if (lead.culprit.kind == CulpritKind::Inseparable && hosts.size() == 1 && found.alternatives)
         lead.culprit.kind = CulpritKind::Nobody;
       if (lead.controls.empty()) lead.witness = level.ranksOf(found.witness);
       smallest_ = level.ranksOf(found.witness);
       return settle(lead);
     }
-    const Ranks ranks = level.ranksOf(found.needed);
     Lead narrow{.witness = level.ranksOf(found.witness), .controls = found.controls};
     narrow.culprit = {
         .kind = kindOf(found, CulpritKind::Gpu, CulpritKind::GpuPair), .ranks = ranks, .hosts = known_.hostsOf(ranks)};
@@ -166,10 +167,14 @@ class Pursuit {
     };
     std::vector<Ranks> sets = lead.controls;
     sets.push_back(lead.witness);
+    const auto controlsRan = [&] {
+      return std::ranges::all_of(lead.controls,
+                                 [&](const Ranks& control) { return lab_.tally(control).runs >= 2 * lab_.repeats(); });
+    };
     const auto convincing = [&] {
       const Tally tally = lab_.tally(lead.witness);
       return lead.controls.empty() ? tally.failures >= kRunsThatShowSteadiness || tally.runs > kRunsBeforeGivingUp
-                                   : luckOf(tally) < kLuckAllowed || tally.runs > kMostConfirmations;
+                                   : (luckOf(tally) < kLuckAllowed && controlsRan()) || tally.runs > kMostConfirmations;
     };
     while (!refuted() && !convincing()) lab_.runOnce(sets);
     if (refuted()) return false;
@@ -203,7 +208,7 @@ class Pursuit {
     for (const Link& link : lead.culprit.links) {
       spec.ranks = {link[0], link[1]};
       bool fails = false;
-      for (int run = 0; run < lab_.repeats() && !fails; ++run) fails = failsAlike(run_({spec}).front(), failed);
+      for (int run = 0; run < 2 * lab_.repeats() - 1 && !fails; ++run) fails = failsAlike(run_({spec}).front(), failed);
       if (fails) failing.push_back(link);
     }
     if (failing.size() == 1) lead.culprit.links = failing;
@@ -224,6 +229,12 @@ Ranks remainder(const Evidence& known, Ranks ranks, const Culprit& culprit) {
                                  : rank == culprit.ranks.back();
   });
   return ranks;
+}
+
+/// A pair is also tried rank by rank.
+Trial fewestRanks(Lab& lab, const Ranks& failing) {
+  const auto alone = failing.size() == 2 ? lab.findFailing({{failing[0]}, {failing[1]}}) : std::nullopt;
+  return lab.trialOf(alone ? Ranks{failing[*alone]} : failing);
 }
 
 /// A run of these ranks that fails in any way, if one does.
@@ -254,11 +265,11 @@ CulpritSearchResult findCulprits(const Evidence& known, const RunTrials& run, co
     if (culprits.empty()) {
       const Tally whole = lab.tally(reference.spec.ranks);
       result.unchanged = {whole.runs - 1, std::max(whole.failures - 1, 0)};
-      if (lead) result.smallest_failure = lab.trialOf(pursuit.smallest(*lead));
     }
     if (!lead || (lab.seeksSlowness() && !lead->culprit.named())) break;
     culprits.push_back(lead->culprit);
     onImproved(culprits);
+    if (culprits.size() == 1 && reference.incident) result.smallest_failure = fewestRanks(lab, pursuit.smallest(*lead));
     if (!lead->culprit.named()) break;
     next->spec.ranks = remainder(known, next->spec.ranks, lead->culprit);
     if (next->incident) next = findFailure(run, next->spec, lab.repeats());

@@ -216,10 +216,10 @@ std::optional<Pick> Level::findNeeded(Attribution& attribution, const Pick& susp
   return stillFailing;
 }
 
-Attribution Level::attribute(Pick failing) {
+Attribution Level::attribute(const Pick& failing, bool trySingles) {
   Attribution attribution{.witness = failing.size() > 2 ? shrink(failing) : failing};
   Pick innocents = findInnocents(attribution.witness);
-  if (innocents.empty() && failing.size() == 2) {
+  if (innocents.empty() && failing.size() == 2 && trySingles) {
     attribution.witness = shrink(failing);
     innocents = findInnocents(attribution.witness);
   }

@@ -36,7 +36,8 @@ class Level {
   std::optional<Pick> findFailingTile(const Pick& within, size_t size);
   /// A part of a failing pick that still fails. No unit can be left out, unless it needs more than a few.
   Pick shrink(const Pick& failing);
-  Attribution attribute(Pick failing);
+  /// With `trySingles`, a pair is split if no other pair passes.
+  Attribution attribute(const Pick& failing, bool trySingles = true);
 
  private:
   [[nodiscard]] std::multiset<size_t> shape(const Pick& pick) const;

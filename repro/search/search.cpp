@@ -64,7 +64,7 @@ class Search {
  private:
   /// The set-up is at fault, or the raw copies or preflight's connections have named the culprits already.
   [[nodiscard]] bool explainedWithoutSubsets() const {
-    if (!known_.network.blocked.empty()) return true;
+    if (!known_.network.blocked.empty() || shmIsFull(*known_.firstFailure())) return true;
     if (!result_.workaround) return false;
     const bool rawCopyFailed =
         std::ranges::any_of(known_.links, [](const LinkResult& link) { return isFailure(link.outcome); });

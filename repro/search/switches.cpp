@@ -61,7 +61,7 @@ std::vector<Switch> withinHost(const Job& job) {
   const Test p2p = mayUse("P2P/", job.neighbours && job.own("NCCL_P2P_DISABLE") != "1");
   const Test shm = mayUse("SHM/", job.neighbours);
   const bool cumem = job.version >= 21900 && !rawCopyBad;
-  const bool shmFull = job.warns({"failed to extend", "posix_fallocate"});
+  const bool shmFull = shmIsFull(job.failure);
   return {
       checked(set("nvls-off", "nvls", Cost::Slight, "NCCL_NVLS_ENABLE", "0", mayUse("NVLS", nvlsWarned), nvlsWarned),
               avoids("NVLS")),
@@ -152,6 +152,8 @@ Change combined(Change change, const Change& more) {
   if (more.nccl_lib) change.nccl_lib = more.nccl_lib;
   return change;
 }
+
+bool shmIsFull(const Trial& trial) { return warnsOf(trial, {"failed to extend /dev/shm", "posix_fallocate failed"}); }
 
 bool warnsOf(const Trial& trial, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(trial.warnings, [&](const RankLine& line) {

@@ -35,6 +35,8 @@ std::vector<Switch> switchesFromFacts(const Evidence& known, const Trial& failur
 
 Change combined(Change change, const Change& more);
 
+bool shmIsFull(const Trial& trial);
+
 /// Whether any of the trial's warnings holds one of these parts.
 bool warnsOf(const Trial& trial, std::initializer_list<std::string_view> parts);
 

@@ -17,14 +17,7 @@ bool moved(const Trial& from, const Trial& to) {
     const Step at = trial.incident ? trial.incident->at : Step{};
     return std::tuple(trial.outcome, at.activity, at.collective, at.bytes);
   };
-  const auto kinds = [](const Trial& trial) {
-    std::set<std::string> used;
-    for (const char* kind : {"P2P/", "SHM/", "NET/IB", "NET/Socket", "NET/", "NVLS"}) {
-      if (trial.uses(kind)) used.insert(kind);
-    }
-    return used;
-  };
-  return place(from) != place(to) || kinds(from) != kinds(to);
+  return place(from) != place(to);
 }
 
 }  // namespace
@@ -37,6 +30,7 @@ WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, 
       switches_(switchesFor(known, failure)),
       result_(result),
       onImproved_(std::move(onImproved)),
+      plainest_{{}, failure},
       runsBefore_(result.unchanged.runs) {
   // Settings that differ between ranks are made equal in every candidate, before any hardware is blamed.
   if (!switches_.empty() && switches_.front().name == kEqualSettings) {
@@ -56,6 +50,14 @@ void WorkaroundSearch::tryCorroborated(bool settingsOnly) {
 
 void WorkaroundSearch::tryTheRest() {
   tryWhile([](const Selection&) { return true; });
+  // Two faults at the same place hide each other's cure. The plainest NCCL of all may avoid both.
+  for (size_t index = 0; index < switches_.size(); ++index) {
+    const Switch& each = switches_[index];
+    if ((each.name == "ring" || each.name == "proto-simple") && each.matters(plainest_.parent))
+      plainest_.selection.insert(index);
+  }
+  if (!plainest_.selection.empty()) queue_.push_back(plainest_);
+  tryWhile([&](const Selection& selection) { return selection == plainest_.selection; });
 }
 
 void WorkaroundSearch::awaitSecondFailure() {
@@ -77,14 +79,15 @@ void WorkaroundSearch::tryWhile(const std::function<bool(const Selection&)>& wan
 }
 
 /// Breadth first, so that smaller sets come before larger ones.
-void WorkaroundSearch::widen(const Selection& selection, const Trial& failed) {
+void WorkaroundSearch::widen(const Selection& selection, const Trial& failed, Cost cheapest) {
   for (size_t index = 0; index < switches_.size() && selection.size() < kMostSwitches; ++index) {
     const Switch& added = switches_[index];
     const bool clashes =
         std::ranges::any_of(selection, [&](size_t chosen) { return switches_[chosen].topic == added.topic; });
     Selection wider = selection;
     wider.insert(index);
-    if (!clashes && added.matters(failed) && queued_.insert(wider).second) queue_.push_back({wider, failed});
+    if (!clashes && added.cost >= cheapest && added.matters(failed) && queued_.insert(wider).second)
+      queue_.push_back({wider, failed});
   }
 }
 
@@ -104,10 +107,17 @@ void WorkaroundSearch::tryOut(const Candidate& candidate) {
     return;
   }
   if (levelling && trial.incident) levelled_ = trial;
-  const bool switchesTransport =
-      std::ranges::all_of(selection, [&](size_t index) { return switches_[index].cost >= Cost::Transport; });
-  if (isFailure(trial.outcome) && (levelling || switchesTransport || moved(candidate.parent, trial)))
+  if (!isFailure(trial.outcome)) return;
+  const auto isFallback = [&](size_t index) {
+    return switches_[index].cost >= Cost::Transport || switches_[index].cost == Cost::None;
+  };
+  if (levelling || moved(candidate.parent, trial)) {
     widen(selection, trial);
+  } else if (std::ranges::all_of(selection, isFallback)) {
+    widen(selection, trial, Cost::Transport);
+  }
+  if (std::ranges::all_of(selection, isFallback) && selection.size() > plainest_.selection.size())
+    plainest_ = {selection, trial};
 }
 
 bool WorkaroundSearch::cures(const Selection& selection, const Trial& trial) const {

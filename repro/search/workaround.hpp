@@ -35,7 +35,7 @@ class WorkaroundSearch {
   };
 
   void tryWhile(const std::function<bool(const Selection&)>& wanted);
-  void widen(const Selection& selection, const Trial& failed);
+  void widen(const Selection& selection, const Trial& failed, Cost cheapest = Cost::None);
   void tryOut(const Candidate& candidate);
   void confirm(const Selection& selection, const Trial& passed);
   [[nodiscard]] bool cures(const Selection& selection, const Trial& trial) const;
@@ -53,6 +53,7 @@ class WorkaroundSearch {
   std::deque<Candidate> queue_;
   std::set<Selection> queued_;
   std::set<Selection> tried_;
+  Candidate plainest_;  ///< The most transports that were switched off together.
   int runsBefore_;
 };
 

@@ -16,7 +16,10 @@ LOST_WRITES = FAULTS | {"GPU_FAULT": "lost-p2p"}
 SHM = FAULTS | {"NCCL_P2P_DISABLE": "1"}
 SOCKETS = SHM | {"NCCL_SHM_DISABLE": "1"}
 ONE_GPU = {"NCCL_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "0"}
-SMALL_SHM = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"', "sh"]
+
+
+def small_shm(size):
+    return ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs /dev/shm && exec "$@"', "sh"]
 
 
 @functools.cache

@@ -1,7 +1,10 @@
 import os
+import shlex
 import signal
 
-from .rig import FAULTS, LOST_WRITES, SHM, SMALL_SHM, SOCKETS, GpuTest
+from e2e.harness import PROBE
+
+from .rig import FAULTS, LOST_WRITES, NCCL, OLD_NCCL, ONE_GPU, SHM, SOCKETS, GpuTest, small_shm
 
 
 class Faults(GpuTest):
@@ -24,12 +27,50 @@ class Faults(GpuTest):
         self.assertEqual(run.finding["links"], [[2, 0], [2, 1], [2, 3]])
         self.assert_workaround(run, {"NCCL_P2P_DISABLE": "1"})
 
+    def test_lost_peer_writes_of_one_rank_in_eight_shrink_to_a_command_that_fails_alike(self):
+        run = self.probe(ranks=8, environment=FAULTS, per_rank={5: LOST_WRITES})
+        reproducer = run.report["reproducer"]
+        self.assertEqual((run.finding["ranks"], reproducer["ranks"], reproducer["bytes"]), ([5], [0, 5], 8))
+        # The fault is no setting of NCCL's, so it is injected again, into the same rank.
+        words = shlex.split(reproducer["command"])
+        inject = ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" = 5 ] && export GPU_FAULT=lost-p2p; exec "$@"', "sh"]
+        at = words.index(PROBE)
+        again = self.show(self.start([*words[:at], *inject, *words[at:], "--out", "out"]).finish())
+        self.assertEqual(again.report["stages"], run.report["stages"])
+
     def test_small_dev_shm(self):
+        """Without SHM, NCCL 2.32 keeps a pool of 65 MiB a rank in /dev/shm, so it takes 261 MiB for that to help."""
         if os.geteuid() != 0:
             self.skipTest("*** mounting a small /dev/shm needs root ***")
-        run = self.probe(environment=SHM, wrapper=SMALL_SHM)
+        run = self.probe(environment=SHM, wrapper=small_shm("320m"))
         self.assert_verdict(run, "failed", "shm-too-small")
         self.assert_workaround(run, {"NCCL_SHM_DISABLE": "1"})
+
+        run = self.probe(environment=SHM, wrapper=small_shm("64m"))
+        self.assert_verdict(run, "failed", "shm-too-small")
+        self.assertIsNone(run.report["workaround"])
+        self.assertIn("NCCL_SHM_DISABLE=1 does not help", run.finding["caveat"])
+
+    def test_a_protocol_set_on_one_rank(self):
+        run = self.probe("-e", "1M", "--init-timeout", "8", environment=SOCKETS, per_rank={1: {"NCCL_PROTO": "Simple"}})
+        self.assert_verdict(run, "failed", "settings-differ")
+        self.assertEqual(run.finding["ranks"], [1])
+        self.assert_workaround(run, {"NCCL_PROTO": None})
+
+    def test_differing_versions(self):
+        if not OLD_NCCL:
+            self.skipTest("*** set NCCLPROBE_TEST_OLD_NCCL to an NCCL before 2.30 ***")
+        flags = [PROBE, "--share-gpu", "--out", "out", "-e", "1M", "--init-timeout", "8", "--nccl-lib"]
+        ranks = ["-np", "1", *flags, NCCL, ":", "-np", "1", *flags, OLD_NCCL]
+        run = self.show(self.start(["mpirun", *ranks], ONE_GPU).finish())
+        self.assert_verdict(run, "failed", "nccl-version-differs")
+        self.assertIsNotNone(run.report["workaround"]["nccl_lib"])
+
+    def test_a_bad_interface_on_one_rank(self):
+        run = self.probe("-e", "1M", per_rank={1: {"NCCL_SOCKET_IFNAME": "ib9"}})
+        self.assert_verdict(run, "failed", "socket-interface")
+        self.assertEqual(run.finding["ranks"], [1])
+        self.assert_workaround(run, {"NCCL_SOCKET_IFNAME": "=lo"})
 
     def test_frozen_worker(self):
         run = self.start_probe("-n", "50")

@@ -13,6 +13,10 @@ class Healthy(GpuTest):
         self.assertEqual([link["outcome"] for link in run.report["links"]], ["pass"] * 12)
         self.assertEqual([row["bytes"] for row in run.report["measurements"]], [8 << i for i in range(25)])
 
+    def test_without_a_launcher_or_any_flag(self):
+        run = self.show(self.ncclprobe("--out", "out", environment={"NCCL_SOCKET_IFNAME": "lo"}))
+        self.assert_verdict(run, "healthy")
+
     def test_shm(self):
         self.assert_healthy(self.probe(environment=SHM), {"SHM"})
 

@@ -1,0 +1,113 @@
+#include "repro/search/search.hpp"
+
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include "benchmarks/search/scenario.hpp"
+
+namespace ncclprobe {
+namespace {
+
+using benchmark::ModelCluster;
+
+SearchResult searched(ModelCluster& cluster, const Evidence& known) {
+  SearchResult result;
+  repro::search(
+      known, [&](const auto& specs) { return cluster.run(specs); },
+      [&](const SearchResult& better) { result = better; });
+  return result;
+}
+
+TEST(Search, TheReproducerAndTheWorkaroundAreMinimal) {
+  EXPECT_TRUE(rc::check([](uint32_t seed) {
+    const auto scenario = benchmark::randomScenario(seed, 1, 64);
+    RC_PRE(scenario.faults.size() == 1U);
+    ModelCluster cluster(scenario.hosts, scenario.ranks_per_host, scenario.faults, seed);
+    const Evidence known = cluster.afterFirstFailure();
+    const SearchResult result = searched(cluster, known);
+
+    const TrialSpec smallest = result.smallest.value().spec;
+    RC_ASSERT(cluster.exposed(smallest));
+    // Across more than four hosts, the search stops at whole hosts.
+    for (size_t i = 0; i < smallest.ranks.size() && known.hostsOf(smallest.ranks).size() <= 4; ++i) {
+      TrialSpec fewer = smallest;
+      fewer.ranks.erase(fewer.ranks.begin() + static_cast<ptrdiff_t>(i));
+      RC_ASSERT_FALSE(cluster.exposed(fewer));
+    }
+    RC_ASSERT(result.smallest->incident->at.bytes == std::max<uint64_t>(8, scenario.faults[0].min_bytes));
+    if (!result.workaround) return;
+    const TrialSpec cured{.change = result.workaround->change, .ranks = known.trials[0].spec.ranks};
+    RC_ASSERT_FALSE(cluster.exposed(cured));
+    for (const auto& [key, value] : cured.change.settings) {
+      TrialSpec less = cured;
+      less.change.settings.erase(key);
+      RC_ASSERT(cluster.exposed(less));
+    }
+  }));
+}
+
+TEST(Search, NamesExactlyTheCulpritOfOneSteadyFault) {
+  for (uint64_t seed = 0; seed < 150; ++seed) {
+    const auto scenario = benchmark::randomScenario(seed, 1, 64);
+    if (scenario.faults.size() > 1) continue;
+    ModelCluster cluster(scenario.hosts, scenario.ranks_per_host, scenario.faults, seed);
+    std::set<std::string> named;
+    for (const Culprit& culprit : searched(cluster, cluster.afterFirstFailure()).culprits)
+      named.insert(benchmark::nameOf(culprit));
+    named.erase("");
+    EXPECT_EQ(named, scenario.culprits) << "seed " << seed;
+  }
+}
+
+TEST(Search, AFailureThatNeverComesBackProvesNothing) {
+  const Evidence known = ModelCluster(1, 4, {{}}, 1).afterFirstFailure();
+  ModelCluster healthy(1, 4, {}, 1);
+  const SearchResult result = searched(healthy, known);
+  EXPECT_FALSE(result.workaround);
+  EXPECT_TRUE(result.culprits.empty());
+  EXPECT_EQ(result.unchanged.failures, 1);
+  EXPECT_GT(result.unchanged.runs, 10);
+}
+
+TEST(Search, StopsWhenAHangHasWedgedAGpu) {
+  ModelCluster cluster(1, 4, {{}}, 1);
+  const auto run = [&](const std::vector<TrialSpec>& specs) {
+    std::vector<Trial> trials = cluster.run(specs);
+    trials.back().outcome = Outcome::Error;
+    trials.back().incident = Incident{.at = {.activity = Activity::OpenDevice}};
+    return trials;
+  };
+  SearchResult result;
+  repro::search(cluster.afterFirstFailure(), run, [&](const SearchResult& better) { result = better; });
+  EXPECT_EQ(result.wedged_ranks, std::vector{3});
+  EXPECT_EQ(cluster.rounds(), 1);
+}
+
+TEST(Search, KeepsP2pWhereTheRawCopiesShowThatItWorks) {
+  ModelCluster cluster(1, 4, {{.transport = "P2P"}}, 1);
+  Evidence known = cluster.afterFirstFailure();
+  HostFacts host{.name = "host0"};
+  for (RankFacts& rank : known.ranks) {
+    const std::string side = std::to_string(rank.rank / 2);
+    rank.identity.pci = "gpu" + std::to_string(rank.rank);
+    host.pci.push_back(
+        {.address = rank.identity.pci, .kind = PciKind::Gpu, .parent = "switch" + side, .numa = rank.rank / 2});
+    for (int owner = 0; owner < 4; ++owner) {
+      if (owner != rank.rank)
+        known.links.push_back({{rank.rank, owner}, owner / 2 == rank.rank / 2 ? Outcome::Pass : Outcome::Corrupt});
+    }
+  }
+  host.pci.insert(host.pci.end(), {{.address = "switch0"}, {.address = "switch1"}});
+  known.hosts = {host};
+  std::vector<Settings> tried;
+  const auto run = [&](const std::vector<TrialSpec>& specs) {
+    tried.push_back(specs.front().change.settings);
+    return cluster.run(specs);
+  };
+  repro::search(known, run, [](const SearchResult&) {});
+  EXPECT_EQ(tried.at(0), (Settings{{"NCCL_P2P_LEVEL", "PIX"}}));
+  EXPECT_EQ(tried.at(1), (Settings{{"NCCL_P2P_DISABLE", "1"}}));
+}
+
+}  // namespace
+}  // namespace ncclprobe

@@ -11,6 +11,10 @@ using Arguments = std::vector<std::string>;
 int probeCommand(const Arguments& arguments);
 int analyzeCommand(const Arguments& arguments);
 int explainCommand(const Arguments& arguments);
+int summaryCommand(const Arguments& arguments);
+
+/// The commands that a user can name.
+std::vector<std::string> commandNames();
 
 /// The roles in which the program starts itself.
 inline constexpr const char* kWorkerRole = "internal-worker";

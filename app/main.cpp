@@ -1,29 +1,42 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 #include <thread>
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
 #include "model/report.hpp"
+#include "report/summaries.hpp"
 #include "repro/launch/launch.hpp"
 
 namespace ncclprobe::app {
 namespace {
 
-int dispatch(const Arguments& arguments) {
-  const std::map<std::string, int (*)(const Arguments&)> commands{
-      {"analyze", analyzeCommand},
-      {"explain", explainCommand},
-      {kWorkerRole, workerCommand},
-      {kUnwinderRole, unwinderCommand},
+std::map<std::string, int (*)(const Arguments&)> allCommands() {
+  return {
+      {"analyze", analyzeCommand},  {"explain", explainCommand},      {"summary", summaryCommand},
+      {kWorkerRole, workerCommand}, {kUnwinderRole, unwinderCommand},
   };
+}
+
+int dispatch(const Arguments& arguments) {
+  const auto commands = allCommands();
   const auto command = arguments.empty() ? commands.end() : commands.find(arguments.front());
   if (command == commands.end()) return probeCommand(arguments);
   return command->second({arguments.begin() + 1, arguments.end()});
 }
 
 }  // namespace
+
+std::vector<std::string> commandNames() {
+  std::vector<std::string> names;
+  for (const auto& [name, command] : allCommands()) {
+    if (!name.starts_with("internal-")) names.push_back(name);
+  }
+  return names;
+}
+
 }  // namespace ncclprobe::app
 
 int main(int argc, char** argv) {
@@ -34,6 +47,7 @@ int main(int argc, char** argv) {
     // Most often every rank has the same complaint, and the launcher ends the others once rank 0 has made it.
     if (repro::launcherRank(currentEnvironment()) != 0) std::this_thread::sleep_for(std::chrono::seconds(2));
     app::complain(error.what());
+    if (std::count(argv, argv + argc, std::string_view("--nagios")) > 0) app::say(report::nagiosRefusal(error.what()));
     return exitCode(Status::Untested);
   }
 }

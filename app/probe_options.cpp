@@ -106,9 +106,17 @@ std::vector<Flag> runFlags(ProbeOptions& options) {
   };
 }
 
+std::vector<Flag> monitorFlags(OutputOptions& options) {
+  return {
+      {"nagios", "", "print one line for Nagios, and nothing else, on stdout", turnOn(options.nagios)},
+      {"prometheus", "FILE", "replace this file with metrics for the node exporter's textfile collector",
+       [&](Text path) { options.prometheus = nonEmpty(path); }},
+  };
+}
+
 std::vector<Flag> allFlags(ProbeOptions& options) {
   std::vector<Flag> flags = workloadFlags(options);
-  for (const auto& more : {runFlags(options), outputFlags(options.output)})
+  for (const auto& more : {runFlags(options), outputFlags(options.output), monitorFlags(options.output)})
     flags.insert(flags.end(), more.begin(), more.end());
   flags.push_back({"version", "", "print the version", turnOn(options.version)});
   flags.push_back({"help,h", "", "print this", turnOn(options.help)});
@@ -140,6 +148,8 @@ ProbeOptions parseProbeOptions(const Arguments& arguments) {
   const Arguments rest = parseFlags(allFlags(options), arguments);
   if (!rest.empty())
     throw Error(ErrorKind::Usage, fmt::format("'{}' is neither a command nor a flag; see --help", rest.front()));
+  if (options.output.nagios && options.output.json)
+    throw Error(ErrorKind::Usage, "--nagios and --json both need stdout; choose one");
   Plan& plan = options.plan;
   checkSweep(plan.workload);
   // The p2p stage holds four buffers of its large size, and should need no more memory than the sweep.
@@ -166,7 +176,9 @@ Options (defaults in brackets):
          R"(
 Without --out, the report goes to a new dated folder, which is kept only if something was found.
 Exit code: 0 healthy, 1 degraded, 2 failed, 3 untested (bad usage, no GPU, busy GPUs, ended early).
-)";
+
+Commands, each with its own --help: )" +
+         join(commandNames(), ", ") + "\n";
 }
 
 }  // namespace ncclprobe::app

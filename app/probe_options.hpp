@@ -13,6 +13,8 @@ struct OutputOptions {
   std::optional<std::string> folder;
   bool overwrite = false;
   bool json = false;
+  bool nagios = false;
+  std::optional<std::string> prometheus;
 };
 
 std::vector<Flag> outputFlags(OutputOptions& options);

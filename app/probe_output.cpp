@@ -5,6 +5,7 @@
 #include "app/console.hpp"
 #include "model/text.hpp"
 #include "report/progress.hpp"
+#include "report/summaries.hpp"
 #include "report/verdict.hpp"
 #include "repro/fleet/agent.hpp"
 
@@ -52,7 +53,10 @@ void ProbeOutput::waiting(const std::string& what, Seconds waited, Seconds limit
   show(report::waitingLine(what, waited, limit));
 }
 
-void ProbeOutput::refused(const Error& error) { complain(error.what()); }
+void ProbeOutput::refused(const Error& error) {
+  complain(error.what());
+  if (options_.nagios) say(report::nagiosRefusal(error.what()));
+}
 
 Status ProbeOutput::finish(const Evidence& evidence) {
   Report report = reportOn(evidence);
@@ -67,6 +71,7 @@ Status ProbeOutput::finish(const Evidence& evidence) {
   }
   show("\n" + report::verdictText(report, location));
   if (options_.json) say(report::jsonText(report));
+  tellMonitors(report);
   return status;
 }
 
@@ -106,6 +111,15 @@ bool ProbeOutput::save(Report& report) {
   }
 }
 
-void ProbeOutput::show(const std::string& text) const { say(text, options_.json ? stderr : stdout); }
+void ProbeOutput::tellMonitors(const Report& report) const {
+  if (options_.nagios) say(report::nagiosLine(report));
+  try {
+    if (options_.prometheus) report::writeAtomically(*options_.prometheus, report::prometheusText(report));
+  } catch (const Error& error) {
+    complain(fmt::format("--prometheus: {}", error.what()));
+  }
+}
+
+void ProbeOutput::show(const std::string& text) const { say(text, options_.json || options_.nagios ? stderr : stdout); }
 
 }  // namespace ncclprobe::app

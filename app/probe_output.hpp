@@ -29,6 +29,7 @@ class ProbeOutput final : public repro::Observer {
   [[nodiscard]] Report reportOn(const Evidence& evidence) const;
   Report checkpoint(const Evidence& evidence);
   bool save(Report& report);
+  void tellMonitors(const Report& report) const;
   void show(const std::string& text) const;
 
   OutputOptions options_;

@@ -127,10 +127,14 @@ Findings tooManyRanks(const Case& seen) {
   const std::map<Launcher, std::string> commands{{Launcher::None, "ncclprobe -g {}"},
                                                  {Launcher::Mpirun, "mpirun -np {} ncclprobe"},
                                                  {Launcher::Srun, "srun --mpi=pmix -n {} ncclprobe"}};
+  std::string command = fmt::format(fmt::runtime(commands.at(evidence.plan->launcher)), gpus);
+  // srun spreads a plain count by CPUs, and may crowd one node while another has GPUs to spare.
+  if (const size_t hosts = ranksByHost(evidence.ranks).size(); hosts > 1 && evidence.plan->launcher == Launcher::Srun) {
+    command = fmt::format("srun --mpi=pmix -N {} --ntasks-per-node={} ncclprobe", hosts, first.identity.visible_gpus);
+  }
   return {{.confidence = Confidence::Proven,
            .title = fmt::format("{} were started for {}", counted(evidence.ranks.size(), "rank"), counted(gpus, "GPU")),
-           .fix = fmt::format("start one rank for each GPU: {}; or add --share-gpu",
-                              fmt::format(fmt::runtime(commands.at(evidence.plan->launcher)), gpus)),
+           .fix = fmt::format("start one rank for each GPU: {}; or add --share-gpu", command),
            .evidence = {fmt::format("{} all got GPU {} on {}", describeRanks(sharing.front()), first.identity.pci,
                                     first.host)},
            .untested = true}};

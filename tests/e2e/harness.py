@@ -57,12 +57,12 @@ def mpirun(ranks, arguments, per_rank=None):
     return command
 
 
-def wait_for(condition, what, cap=60):
+def wait_for(condition, what, cap=60, pause=0.02):
     deadline = time.monotonic() + cap
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"never happened: {what}")
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 

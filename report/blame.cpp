@@ -1,0 +1,116 @@
+#include "report/blame.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "model/error.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+constexpr size_t kLongestReason = 200;
+
+bool isFault(const Finding& finding) { return finding.severity == Severity::Error && !finding.untested; }
+
+std::string shortName(const std::string& host) {
+  const bool address = host.find_first_not_of("0123456789.") == std::string::npos;
+  return address ? host : host.substr(0, host.find('.'));
+}
+
+/// Slurm's own name for a rank's node, or else the short host name, which is Slurm's default.
+std::string nodeOf(const Evidence& evidence, const RankFacts& rank) {
+  // An mpirun may have copied the variable from its own host.
+  const bool trusted = evidence.plan && evidence.plan->launcher != Launcher::Mpirun;
+  const auto node = lookup(rank.settings, "SLURMD_NODENAME");
+  return trusted && node ? *node : shortName(rank.host);
+}
+
+/// Commas and brackets would turn one name into a list of other nodes.
+bool isNodeName(const std::string& text) {
+  const auto plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || contains("._-", std::string(1, static_cast<char>(letter)));
+  };
+  return !text.empty() && text.front() != '-' && std::ranges::all_of(text, plain);
+}
+
+bool singlesOutHosts(const Finding& finding, size_t allHosts) {
+  // A cause that is only likely is a trait of a host, which a working one may have as well.
+  const bool shown = finding.confidence == Confidence::Proven ||
+                     (finding.confidence == Confidence::Likely && finding.explains.empty());
+  if (!isFault(finding) || !shown) return false;
+  const bool some = finding.hosts.size() < allHosts;
+  // Other faults of the fabric name the ranks that noticed them.
+  if (finding.scope == Scope::Fabric) return some && (finding.id == "firewall" || finding.id == "group-at-fault");
+  const bool hardware = finding.scope == Scope::Gpu || finding.scope == Scope::Host || finding.scope == Scope::Link;
+  return hardware && (some || allHosts <= 1);
+}
+
+/// Several nodes can share a host name; the finding's ranks then tell them apart.
+std::set<std::string> nodesOn(const Evidence& evidence, const Finding& finding, const std::string& host) {
+  std::set<std::string> all;
+  std::set<std::string> named;
+  for (const RankFacts& rank : evidence.ranks) {
+    if (rank.host != host) continue;
+    all.insert(nodeOf(evidence, rank));
+    if (std::ranges::count(finding.ranks, rank.rank) > 0) named.insert(nodeOf(evidence, rank));
+  }
+  if (all.empty()) return {shortName(host)};
+  return named.empty() ? all : named;
+}
+
+std::string hostCalled(const Evidence& evidence, const std::string& wanted) {
+  if (wanted.empty() && ranksByHost(evidence.ranks).size() != 1) {
+    throw Error(ErrorKind::Usage, "the report is not about one host; name one with --host");
+  }
+  for (const RankFacts& rank : evidence.ranks) {
+    if (wanted.empty() || wanted == rank.host || wanted == shortName(rank.host) || wanted == nodeOf(evidence, rank))
+      return rank.host;
+  }
+  throw Error(ErrorKind::Usage, fmt::format("--host: the report has no host '{}'", wanted));
+}
+
+bool liesIn(const Evidence& evidence, const Finding& finding, const std::string& host) {
+  if (finding.scope == Scope::Host || finding.scope == Scope::Gpu) return std::ranges::count(finding.hosts, host) > 0;
+  const auto here = [&](int rank) {
+    const RankFacts* facts = findRank(evidence.ranks, rank);
+    return facts != nullptr && facts->host == host;
+  };
+  const auto betweenItsGpus = [&](const Link& link) { return here(link[0]) && here(link[1]); };
+  return finding.scope == Scope::Link && std::ranges::any_of(finding.links, betweenItsGpus);
+}
+
+}  // namespace
+
+std::vector<std::string> nodesToExclude(const Report& report) {
+  const Evidence& evidence = report.evidence;
+  const size_t allHosts = ranksByHost(evidence.ranks).size();
+  std::set<std::string> nodes;
+  for (const Finding& finding : report.verdict.findings) {
+    if (!singlesOutHosts(finding, allHosts)) continue;
+    for (const std::string& host : finding.hosts) nodes.merge(nodesOn(evidence, finding, host));
+  }
+  for (const std::string& node : nodes) {
+    if (!isNodeName(node)) throw Error(ErrorKind::Input, fmt::format("the culprit '{}' is no Slurm node name", node));
+  }
+  return {nodes.begin(), nodes.end()};
+}
+
+std::optional<std::string> drainReason(const Report& report, const std::string& host) {
+  const std::string own = hostCalled(report.evidence, host);
+  if (report.verdict.status != Status::Failed) return std::nullopt;
+  for (const Finding& finding : report.verdict.findings) {
+    if (!isFault(finding) || finding.confidence != Confidence::Proven || !liesIn(report.evidence, finding, own))
+      continue;
+    std::string reason =
+        fmt::format("ncclprobe: {}{}: {}", report.simulated ? "SIMULATED " : "", finding.id, finding.title);
+    std::ranges::replace(reason, '"', '\'');  // scontrol strips quotes
+    return printable(reason.substr(0, kLongestReason));
+  }
+  return std::nullopt;
+}
+
+}  // namespace ncclprobe::report

@@ -14,6 +14,7 @@ include(cmake/Cuda.cmake)
 foreach(folder model collectives watchdog inventory evidence diagnosis report repro simulator app)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/Install.cmake)
 
 if(BUILD_TESTING)
   enable_testing()

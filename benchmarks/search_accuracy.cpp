@@ -29,18 +29,19 @@ void play(uint64_t seed, double chance, Score& score) {
       [&](const SearchResult& better) { result = better; });
 
   std::set<std::string> named;
-  const auto claim = [&](Confidence confidence, bool right) {
+  const auto claim = [&](Confidence confidence, bool right, const std::string& what) {
     score.proven += confidence == Confidence::Proven ? 1 : 0;
-    if (confidence == Confidence::Proven && !right) fmt::print(stderr, "seed {}: a proven claim is wrong\n", seed);
+    if (confidence == Confidence::Proven && !right) fmt::print(stderr, "seed {}: wrongly proven: {}\n", seed, what);
     score.proven_wrong += confidence == Confidence::Proven && !right ? 1 : 0;
   };
   for (const Culprit& culprit : result.culprits) {
     if (!nameOf(culprit).empty()) named.insert(nameOf(culprit));
-    claim(culprit.confidence, scenario.culprits.contains(nameOf(culprit)));
+    claim(culprit.confidence, scenario.culprits.contains(nameOf(culprit)), nameOf(culprit));
   }
   if (result.workaround) {
     claim(result.workaround->confidence,
-          !cluster.exposed({.change = result.workaround->change, .ranks = known.trials[0].spec.ranks}));
+          !cluster.exposed({.change = result.workaround->change, .ranks = known.trials[0].spec.ranks}),
+          describe(result.workaround->change) + fmt::format(" after {} passes", result.workaround->passes));
   }
   score.rounds.push_back(cluster.rounds());
   score.exact += named == scenario.culprits ? 1 : 0;

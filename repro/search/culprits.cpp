@@ -25,9 +25,13 @@ struct Lead {
 /// Corners one fault among the reference's ranks.
 class Pursuit {
  public:
-  Pursuit(const Evidence& known, const RunTrials& run, const Trial& reference,
+  Pursuit(const Evidence& known, const RunTrials& run, const Trial& reference, Tally reruns,
           std::function<void(const Culprit&)> onLead)
-      : known_(known), run_(run), lab_(known, run, reference), all_(reference.spec.ranks), onLead_(std::move(onLead)) {}
+      : known_(known),
+        run_(run),
+        lab_(known, run, reference, reruns),
+        all_(reference.spec.ranks),
+        onLead_(std::move(onLead)) {}
 
   /// Empty if the failure did not come back, or nothing is slow.
   std::optional<Lead> run() {
@@ -96,7 +100,12 @@ class Pursuit {
     std::vector<Ranks> units;
     std::vector<size_t> kin;
     std::vector<Pick> hosts;
-    for (const Ranks& host : splitByHost(known_, lead.witness)) {
+    Ranks field = lead.witness;
+    // A host that fails alone gets a healthy partner, beside which its GPUs can be tried one by one.
+    if (field == neededRanks && known_.hostsOf(field).size() == 1)
+      field.insert(field.end(), lead.controls[0].begin(), lead.controls[0].end());
+    std::ranges::sort(field);
+    for (const Ranks& host : splitByHost(known_, field)) {
       hosts.emplace_back();
       for (int rank : host) {
         hosts.back().push_back(units.size());
@@ -109,9 +118,15 @@ class Pursuit {
         hosts.size() == 1 ? findSmallFailure(level, level.all(), 2) : findAcross(level, hosts, neededRanks);
     if (!failing) return lead.culprit.hosts.empty() ? std::nullopt : std::optional(lead);
     // Within hosts that are known to matter, single ranks would add rounds and nothing else.
-    const Attribution found = level.attribute(*failing, neededRanks.empty() || hosts.size() == 1);
+    Attribution found = level.attribute(*failing, neededRanks.empty() || hosts.size() == 1);
+    // A rank of a host that has been cleared can seem needed only by luck.
+    for (size_t i = found.needed.size(); i-- > 0 && !neededRanks.empty();) {
+      if (std::ranges::includes(neededRanks, units[found.needed[i]])) continue;
+      found.needed.erase(found.needed.begin() + static_cast<ptrdiff_t>(i));
+      found.controls.erase(found.controls.begin() + static_cast<ptrdiff_t>(i));
+    }
     const Ranks ranks = level.ranksOf(found.needed);
-    if (ranks.empty() || (!neededRanks.empty() && !std::ranges::includes(neededRanks, ranks))) {
+    if (ranks.empty()) {
       if (lead.culprit.kind == CulpritKind::Inseparable && hosts.size() == 1 && found.alternatives)
         lead.culprit.kind = CulpritKind::Nobody;
       if (lead.controls.empty()) lead.witness = level.ranksOf(found.witness);
@@ -200,7 +215,7 @@ class Pursuit {
   /// A broadcast between two ranks moves data one way only.
   void findDirection(Lead& lead) {
     const Trial& failed = lab_.trialOf(lead.witness);
-    if (lead.witness.size() != 2 || !failed.incident || failed.incident->at.activity != Activity::Collective) return;
+    if (!failed.incident || failed.incident->at.activity != Activity::Collective) return;
     TrialSpec spec = failed.spec;
     spec.workload.collectives = {Collective::Broadcast};
     spec.workload.min_bytes = spec.workload.max_bytes = failed.incident->at.bytes;
@@ -253,8 +268,10 @@ CulpritSearchResult findCulprits(const Evidence& known, const RunTrials& run, co
                                  const std::function<void(const std::vector<Culprit>&)>& onImproved) {
   CulpritSearchResult result{.smallest_failure = reference};
   std::vector<Culprit>& culprits = result.culprits;
+  // Runs that passed before the first failure show that the fault is a rare one.
+  Tally reruns{reference.incident ? static_cast<int>(known.trials.size()) - 1 : 0, 0};
   for (std::optional<Trial> next = reference; next && culprits.size() < kMostCulprits;) {
-    Pursuit pursuit(known, run, *next, [&](const Culprit& lead) {
+    Pursuit pursuit(known, run, *next, reruns, [&](const Culprit& lead) {
       std::vector<Culprit> soFar = culprits;
       soFar.push_back(lead);
       // A slow lead is not shown before it has been measured again.
@@ -262,6 +279,7 @@ CulpritSearchResult findCulprits(const Evidence& known, const RunTrials& run, co
     });
     const std::optional<Lead> lead = pursuit.run();
     Lab& lab = pursuit.lab();
+    reruns = lab.reruns();
     if (culprits.empty()) {
       const Tally whole = lab.tally(reference.spec.ranks);
       result.unchanged = {whole.runs - 1, std::max(whole.failures - 1, 0)};

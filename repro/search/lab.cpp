@@ -37,8 +37,8 @@ bool failsAlike(const Trial& trial, const Trial& reference) {
   return !connected(reference) || std::ranges::includes(allowed, kindsOf(trial));
 }
 
-Lab::Lab(const Evidence& known, const RunTrials& run, const Trial& reference)
-    : known_(known), run_(run), reference_(reference) {
+Lab::Lab(const Evidence& known, const RunTrials& run, const Trial& reference, Tally reruns)
+    : known_(known), run_(run), reference_(reference), reruns_(reruns), intermittent_(reruns.failures < reruns.runs) {
   note(reference);
 }
 

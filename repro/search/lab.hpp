@@ -31,7 +31,8 @@ bool failsAlike(const Trial& trial, const Trial& reference);
 class Lab {
  public:
   /// Looks for the reference's failure. If that passed, it looks for sets that are slow beside their like.
-  Lab(const Evidence& known, const RunTrials& run, const Trial& reference);
+  /// `reruns` is how often earlier failures came back.
+  Lab(const Evidence& known, const RunTrials& run, const Trial& reference, Tally reruns);
 
   std::vector<Answer> ask(const std::vector<Ranks>& sets);
   /// Like `ask`, but stops repeating once a set fails, and returns the first such.
@@ -47,6 +48,7 @@ class Lab {
   /// Its best bus bandwidth, and that of its like.
   [[nodiscard]] std::pair<double, double> rates(const Ranks& set) const;
   [[nodiscard]] int repeats() const;
+  [[nodiscard]] Tally reruns() const { return reruns_; }
   [[nodiscard]] bool seeksSlowness() const { return !reference_.incident; }
   [[nodiscard]] const Trial& reference() const { return reference_; }
 
@@ -70,7 +72,7 @@ class Lab {
   std::map<Ranks, Record> records_;
   std::map<std::string, double> usualRates_;
   Tally reruns_;  ///< Of sets that had failed before.
-  bool intermittent_ = false;
+  bool intermittent_;
 };
 
 }  // namespace ncclprobe::repro

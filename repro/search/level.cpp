@@ -212,7 +212,6 @@ std::optional<Pick> Level::findNeeded(Attribution& attribution, const Pick& susp
     }
     parts = finer;
   }
-  std::ranges::sort(attribution.needed);
   return stillFailing;
 }
 

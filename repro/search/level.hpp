@@ -14,7 +14,7 @@ using Pick = std::vector<size_t>;
 struct Attribution {
   Pick witness;                 ///< A small pick that fails.
   Pick needed;                  ///< Its units that cannot be swapped for others without the failure going away.
-  std::vector<Ranks> controls;  ///< The swaps that passed.
+  std::vector<Ranks> controls;  ///< For each of those, the swap that passed.
   bool alternatives = false;    ///< Whether there were other units to swap in at all.
 };
 

@@ -144,10 +144,7 @@ class Search {
                        1,
                        spec.workload.iterations,
                        spec.workload.warmup_iterations};
-      const bool steady =
-          result_.unchanged.failures == result_.unchanged.runs &&
-          std::ranges::all_of(result_.culprits, [](const Culprit& one) { return one.with.failures == one.with.runs; });
-      for (int tries = steady ? 1 : kReproducerTries; tries > 0; --tries) {
+      for (int tries = isSteady(result_) ? 1 : kReproducerTries; tries > 0; --tries) {
         const Trial trial = run_({spec}).front();
         if (!failsAlike(trial, smallest)) continue;
         smallest = trial;

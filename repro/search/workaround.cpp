@@ -1,6 +1,7 @@
 #include "repro/search/workaround.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "repro/search/lab.hpp"
 
@@ -8,7 +9,7 @@ namespace ncclprobe::repro {
 namespace {
 
 constexpr int kRunsBeforeGivingUp = 12;  // of the user's set-up, when the failure has not come back
-constexpr int kMostConfirmations = 60;
+constexpr int kMostConfirmations = 90;
 constexpr size_t kMostSwitches = 4;
 
 /// A change that moves the failure has done something, and may be half of the cure.
@@ -21,6 +22,11 @@ bool moved(const Trial& from, const Trial& to) {
 }
 
 }  // namespace
+
+bool isSteady(const SearchResult& result) {
+  const auto always = [](Tally tally) { return tally.failures == tally.runs; };
+  return always(result.unchanged) && std::ranges::all_of(result.culprits, always, &Culprit::with);
+}
 
 WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, const Trial& failure,
                                    SearchResult& result, std::function<void()> onImproved)
@@ -143,8 +149,11 @@ void WorkaroundSearch::confirm(const Selection& selection, const Trial& passed) 
       return;
     }
     ++workaround.passes;
-    workaround.luck = std::min(1.0, static_cast<double>(tried_.size()) * luckOf(beside));
-    const bool steady = result_.unchanged.failures == result_.unchanged.runs;
+    // Under a rare fault many candidates pass by luck, so the nth gets only 1/(n(n+1)) of the odds allowed.
+    const bool steady = isSteady(result_);
+    const auto tried = static_cast<double>(tried_.size());
+    workaround.luck =
+        std::min(1.0, steady ? tried * luckOf(beside) : tried * (tried + 1) * std::pow(0.5, beside.failures));
     if ((corroborated && steady) || workaround.luck < kLuckAllowed) workaround.confidence = Confidence::Proven;
     if (beside.failures > 0) publish(workaround);
   }

@@ -9,6 +9,9 @@
 
 namespace ncclprobe::repro {
 
+/// Whether no set-up has been seen to both fail and pass.
+bool isSteady(const SearchResult& result);
+
 /// Finds the cheapest small set of switches that passes the full workload, and confirms it against the unchanged
 /// set-up.
 class WorkaroundSearch {

@@ -11,8 +11,8 @@ namespace {
 /// Every rule, in order. Symptoms come after causes: they speak only of failures that no cause explains.
 std::vector<Rule> allRules() {
   std::vector<Rule> rules;
-  for (auto family : {deviceRules, peerRules, settingRules, transportRules, networkRules, hostRules, logRules,
-                      culpritRules, symptomRules, runRules}) {
+  for (auto family : {deviceRules, peerRules, settingRules, transportRules, networkRules, hostRules, callRules,
+                      logRules, culpritRules, symptomRules, runRules}) {
     for (const Rule& rule : family()) rules.push_back(rule);
   }
   return rules;

@@ -31,6 +31,7 @@ std::vector<Rule> settingRules();
 std::vector<Rule> transportRules();
 std::vector<Rule> networkRules();
 std::vector<Rule> hostRules();
+std::vector<Rule> callRules();
 std::vector<Rule> logRules();
 std::vector<Rule> culpritRules();
 std::vector<Rule> symptomRules();

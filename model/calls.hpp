@@ -17,7 +17,7 @@ namespace ncclprobe {
 enum class CallSource { Recorder, Profiler, FlightRecorder, CollLines };
 NCCLPROBE_NAMES(CallSource, "recorder", "profiler", "flight-recorder", "coll-lines");
 
-/// Other: a collective that is none of these, such as PyTorch's barrier.
+/// Other: a collective that is none of these. It is compared with nothing.
 enum class Function : uint8_t {
   AllReduce,
   AllGather,
@@ -64,8 +64,9 @@ struct Call {
   int peer = -1;               ///< The root or the peer, as a rank of the communicator; -1 if none or not seen.
   uint64_t group = 0;          ///< Shared by the calls of one outermost ncclGroupStart of this process; 0 outside one.
   uint64_t stream = 0;
-  double time = 0;   ///< Of the call.
-  std::string note;  ///< What the source adds for a reader: its own name for the call, a file and line.
+  double time = 0;         ///< Of the call.
+  std::string note;        ///< What the source adds for a reader: its own name for the call, a file and line.
+  double finish_time = 0;  ///< When it was seen to be completed. Lateness across hosts is measured from it.
 
   [[nodiscard]] bool outstanding() const { return state == CallState::Called || state == CallState::Returned; }
 };
@@ -101,6 +102,7 @@ struct Membership {
   std::optional<uint64_t> completed;    ///< Of those, the finished ones. Empty if the source cannot see that.
   std::map<int, Transfers> transfers;   ///< Issued since its creation, by peer. Empty if the source cannot count them.
   std::map<uint64_t, uint64_t> hashes;  ///< Sequence number to running hash. Compared only within one source.
+  bool to_end = true;                   ///< False if its record breaks off, so that it may have issued more.
 };
 
 enum class Life {

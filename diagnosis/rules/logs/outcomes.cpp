@@ -92,13 +92,19 @@ Findings ncclError(const Case& seen) {
   return {finding};
 }
 
+bool anyCallCompleted(const Evidence& evidence) {
+  return evidence.calls && std::ranges::any_of(evidence.calls->processes, [](const ProcessCalls& process) {
+           return std::ranges::count(process.calls, CallState::Completed, &Call::state) > 0;
+         });
+}
+
 Findings nothingRecognised(const Case& seen) {
   const LogFacts& logs = factsOf(seen);
 
   if (std::ranges::any_of(seen.earlier, speaks)) return {};
   const bool succeeded =
       earliest(logs, {InitDone, Connected, Closed, TestPassed, TestRow, PeerTestPassed, RasRunning}) != nullptr ||
-      !logs.copies.empty();
+      !logs.copies.empty() || anyCallCompleted(seen.evidence);
   if (succeeded && !logs.has(Exited)) return {};
   Finding finding{.severity = Severity::Warning,
                   .confidence = Proven,

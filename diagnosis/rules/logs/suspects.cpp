@@ -205,15 +205,21 @@ Findings gdrBroken(const Case& seen) {
   return suspect(seen, {IbRegister}, 5, "GPU memory may not be registrable: check nvidia-peermem or DMA-BUF");
 }
 
+/// A test program makes the right calls, and so has a job whose records show all ranks in the same one.
+bool callsAreRight(const Case& seen) {
+  return factsOf(seen).has(TestStarted) || factsOf(seen).has(PeerTestStarted) ||
+         std::ranges::any_of(seen.earlier, [](const Finding& one) { return one.id == "nccl-hang" && one.weight > 0; });
+}
+
 Findings callsDiffer(const Case& seen) {
-  if (factsOf(seen).has(TestStarted) || factsOf(seen).has(PeerTestStarted)) return {};
+  if (callsAreRight(seen)) return {};
   const std::string title = "the ranks may have made different calls";
   const bool onlyFallout = firstFault(factsOf(seen)) == nullptr && !factsOf(seen).watchdogs.empty();
   return orElse(ifStalled(seen, false, 4, title), onlyFallout ? suspect(seen, {Fallout}, 4, title) : Findings{});
 }
 
 Findings rankAbsent(const Case& seen) {
-  if (factsOf(seen).has(TestStarted) || factsOf(seen).has(PeerTestStarted) || seen.found("rank-absent")) return {};
+  if (callsAreRight(seen) || seen.found("rank-absent")) return {};
   const std::string title = "a rank may be busy elsewhere, or never have started";
   return orElse(ifStalled(seen, true, factsOf(seen).has(StoreTimeout) ? 9 : 6, title),
                 ifStalled(seen, false, 5, title));

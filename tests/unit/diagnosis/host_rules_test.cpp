@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <functional>
+
 #include "diagnosis/diagnosis.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -96,6 +98,68 @@ TEST(HostRules, TcpIsAFaultOnlyWhereTheUserDidNotChooseIt) {
   EXPECT_EQ(summary(evidence, "tcp-fallback"), "warning");
   for (RankFacts& rank : evidence.ranks) rank.identity.process.file_settings["NCCL_IB_DISABLE"] = "1";
   EXPECT_EQ(diagnose(evidence).status, Status::Healthy);
+}
+
+TEST(HostRules, EachFactIsSeenOnlyWhereItHolds) {
+  struct Example {
+    std::string id;
+    Evidence evidence;
+    std::function<void(HostFacts&, RankFacts&)> spoil;
+    std::string expected;
+  };
+  Evidence staged = cluster();
+  staged.trials[0].transports = {"NET/IB"};
+  const std::vector<Example> examples{
+      {"compute-mode", failing("Cuda failure 'CUDA-capable device(s) is/are busy or unavailable'"),
+       [](HostFacts& host, RankFacts&) { host.gpus[0].compute_mode = ComputeMode::Exclusive; }, "error node1"},
+      {"gpu-out-of-memory", failing("Cuda failure 2 'out of memory'"),
+       [](HostFacts& host, RankFacts&) { host.gpus[0].free_bytes = 1 << 20; }, "error node1"},
+      {"gpus-hidden", cluster(), [](HostFacts&, RankFacts& rank) { rank.identity.process.gpus_asked = 4; },
+       "warning node1"},
+      {"pcie-narrow", cluster(),
+       [](HostFacts& host, RankFacts&) {
+         host.pci = {{.address = "gpu", .kind = PciKind::Gpu, .parent = "slot", .width = 4, .max_width = 16},
+                     {.address = "slot", .max_width = 16}};
+       },
+       "info node1"},
+      {"cumem-host", failing("transport/shm.cc:590 NCCL WARN Cuda failure 217"),
+       [](HostFacts& host, RankFacts&) {
+         host.platform.numa = {{0, "0-7", 0}};
+       },
+       "error node1"},
+      {"imex-channel", failing("MNNVL is available but not working"),
+       [](HostFacts& host, RankFacts&) { host.gpus[0].multi_node_nvlink = true; }, "error node1"},
+      {"nccl-too-old", failing("illegal memory access"),
+       [](HostFacts&, RankFacts& rank) {
+         rank.identity.compute_capability = 120;
+         rank.identity.nccl_version = 22105;
+       },
+       "error node1"},
+      {"roce-rail", failing("Call to ibv_modify_qp failed with 110 Connection timed out"),
+       [](HostFacts& host, RankFacts&) {
+         host.rdma.ports[0].gids.push_back({5, true, "10.0.1.1"});
+       },
+       "error node1"},
+      {"acs-iommu-nic", failing("Got completion with error 4, vendor err 81"),
+       [](HostFacts& host, RankFacts&) { host.pci[0].iommu = "DMA"; }, "error node1"},
+      {"network-differs", cluster(), [](HostFacts& host, RankFacts&) { host.rdma.verbs_library = false; },
+       "warning node1"},
+      {"hardware-differs", cluster(), [](HostFacts&, RankFacts& rank) { rank.identity.gpu_name = "A100"; },
+       "info node1"},
+      {"fabric-manager", cluster(),
+       [](HostFacts&, RankFacts& rank) {
+         rank.identity.gpu_error = {ErrorKind::Cuda, 802};
+       },
+       "error node1"},
+  };
+  for (Example example : examples) {
+    EXPECT_EQ(summary(example.evidence, example.id), "none") << example.id;
+    example.spoil(example.evidence.hosts[1], example.evidence.ranks[1]);
+    EXPECT_EQ(summary(example.evidence, example.id), example.expected) << example.id;
+  }
+  EXPECT_EQ(summary(cluster(), "gdr-missing"), "none");
+  EXPECT_EQ(summary(staged, "gdr-missing"), "info");
+  EXPECT_EQ(summary(cluster(), "cpu-binding"), "info");
 }
 
 TEST(HostRules, SettingsCountWithTheirFiles) {

@@ -61,8 +61,8 @@ int probeCommand(const Arguments& arguments) {
     mission.stand_in = [&](const repro::Seat& seat) { return simulatedRank(*options.simulate, seat); };
   if (mission.launch.launcher == Launcher::None) mission.local_ranks = localRanks(options, mission);
 
-  ProbeOutput output(options.output,
-                     {program_invocation_name, options.simulate, mission.launch.size.value_or(mission.local_ranks)});
+  ProbeOutput output(options.output, {program_invocation_name, options.simulate,
+                                      mission.launch.size.value_or(mission.local_ranks), options.python});
   repro::supervise(mission, output);
 }
 

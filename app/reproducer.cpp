@@ -106,14 +106,16 @@ std::string probeCommand(const Evidence& evidence, const TrialSpec& spec, Words 
   Seating seating = seat(evidence, spec.ranks, invocation);
   const std::string count = std::to_string(seating.seats.size());
   if (seating.wanted.size() < seating.seats.size()) append(flags, {"--ranks", formatRanges(seating.wanted)});
-  if (!plan.nccl_libs.empty())
-    append(flags, {"--nccl-lib", findRank(evidence.ranks, spec.ranks.front())->identity.nccl_path});
+  if (!invocation.python.empty()) append(flags, {"--python", invocation.python});
   if (plan.share_gpu) flags.emplace_back("--share-gpu");
   if (invocation.simulate) append(flags, {"--simulate", *invocation.simulate});
   flags.insert(flags.begin(), invocation.program);
   flags.emplace_back("--no-bisect");
   std::vector<Words> perRank;
-  for (const RankFacts* rank : seating.seats) append(perRank.emplace_back(settingWords(*rank, spec.change)), flags);
+  for (const RankFacts* rank : seating.seats) {
+    append(perRank.emplace_back(settingWords(*rank, spec.change)), flags);
+    if (!plan.nccl_libs.empty()) append(perRank.back(), {"--nccl-lib", rank->identity.nccl_path});
+  }
 
   Words words;
   if (plan.launcher == Launcher::Mpirun) {

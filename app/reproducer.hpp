@@ -13,6 +13,7 @@ struct Invocation {
   std::string program = "ncclprobe";
   std::optional<std::string> simulate;
   int ranks = 1;
+  std::string python;
 };
 
 /// The smallest failure that was run, as a command for the user's launcher.

@@ -119,6 +119,20 @@ Findings gpuWedged(const Case& seen) {
            .ranks = ranks}};
 }
 
+/// The whole job passed, but a group that was only meant to be timed did not.
+Findings groupFails(const Case& seen) {
+  const std::vector<Trial>& trials = seen.evidence.trials;
+  const auto failed = std::ranges::find_if(
+      trials, [](const Trial& trial) { return trial.spec.purpose == Purpose::Subset && trial.incident; });
+  if (failed == trials.end() || seen.evidence.firstFailure() != nullptr) return {};
+  return {{.severity = failed->outcome == Outcome::Corrupt ? Severity::Error : Severity::Warning,
+           .confidence = Confidence::Suspect,
+           .title = fmt::format("all ranks together passed, but {} on {} alone", describeSymptom(*failed->incident),
+                                describeRanks(failed->spec.ranks)),
+           .evidence = describeFailure(*failed->incident, &*failed),
+           .settle = fmt::format("the same command with --ranks {} --repeat 10", formatRanges(failed->spec.ranks))}};
+}
+
 Findings belowFloor(const Case& seen) {
   const Evidence& evidence = seen.evidence;
   if (evidence.outcomeOf(Stage::Collective) != Outcome::Slow || !evidence.plan) return {};
@@ -160,9 +174,16 @@ Findings slowTransport(const Case& seen) {
 
 std::vector<Rule> culpritRules() {
   return {
-      {"gpu-wedged", gpuWedged},         {"gpu-at-fault", gpuAtFault},           {"host-at-fault", hostAtFault},
-      {"link-at-fault", linkAtFault},    {"group-at-fault", groupAtFault},       {"culprits-inseparable", inseparable},
-      {"no-culprit", nobodyAtFault},     {"slower-than-peers", slowerThanPeers}, {"busbw-low", belowFloor},
+      {"gpu-wedged", gpuWedged},
+      {"group-fails", groupFails},
+      {"gpu-at-fault", gpuAtFault},
+      {"host-at-fault", hostAtFault},
+      {"link-at-fault", linkAtFault},
+      {"group-at-fault", groupAtFault},
+      {"culprits-inseparable", inseparable},
+      {"no-culprit", nobodyAtFault},
+      {"slower-than-peers", slowerThanPeers},
+      {"busbw-low", belowFloor},
       {"slow-transport", slowTransport},
   };
 }

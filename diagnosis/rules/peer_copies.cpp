@@ -70,9 +70,10 @@ Findings p2pSlow(const Case& seen) {
   if (hosts.empty()) return {};
   Finding finding = aboutLinks(hosts, "are slow", [](const BadLinks& host) {
     const LinkResult& first = *host.bad.front();
-    return fmt::format("{} of {} are slow on {}; {}->{}, measured alone: {:.1f} GB/s, but {:.1f} GB/s through the host",
-                       host.bad.size(), counted(host.tested, "link"), host.host, first.link[0], first.link[1],
-                       first.bestGbps(), first.staged_gbps);
+    return fmt::format(
+        "{} of {} are slow on {}; {}->{}, measured alone: {:.1f} GB/s, but {}", host.bad.size(),
+        counted(host.tested, "link"), host.host, first.link[0], first.link[1], first.bestGbps(),
+        first.note.empty() ? fmt::format("{:.1f} GB/s through the host", first.staged_gbps) : first.note);
   });
   finding.severity = Severity::Warning;
   if (curedBy(seen.evidence, "p2p-off") != nullptr && !seen.found("p2p-broken")) {

@@ -1,7 +1,10 @@
 #include "repro/stages/p2p_stage.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "repro/search/topology.hpp"
 #include "repro/stages/pairing.hpp"
 #include "repro/stages/preflight.hpp"
 
@@ -9,6 +12,7 @@ namespace ncclprobe::repro {
 namespace {
 
 constexpr double kSlowBelowStaged = 0.5;
+constexpr double kSlowBelowPeers = 0.4;  // some boards join their GPUs by one NVLink or by two
 // Each costs a deadline. Three are enough to tell a bad GPU from a bad link.
 constexpr int kMostTroubledRounds = 3;
 
@@ -25,6 +29,7 @@ class P2pStage {
     if (rounds.empty()) return {};
     exportMemory(crew_);
     for (const std::vector<Link>& round : rounds) runRound(round);
+    compareWithPeers();
     measureSlowLinksAlone();
     replace(bench_.askEach(
                 crew_, [](int) { return Request{.task = Task::PeerClose}; }, Stage::P2p),
@@ -119,8 +124,33 @@ class P2pStage {
 
   void judge(LinkResult& result) const {
     const bool timeSliced = sharing_.contains(result.link[0]) || sharing_.contains(result.link[1]);
-    const bool slow = !timeSliced && result.bestGbps() < kSlowBelowStaged * result.staged_gbps;
+    const auto usual = usualGbps_.find(classOf(result.link));
+    const bool belowPeers = usual != usualGbps_.end() && result.bestGbps() < kSlowBelowPeers * usual->second;
+    const bool slow = !timeSliced && (belowPeers || result.bestGbps() < kSlowBelowStaged * result.staged_gbps);
+    if (slow && belowPeers) result.note = fmt::format("{:.1f} GB/s on like links", usual->second);
     result.outcome = !result.wrong.empty() ? Outcome::Corrupt : slow ? Outcome::Slow : Outcome::Pass;
+  }
+
+  using LinkClass = std::pair<std::string, Distance>;
+
+  [[nodiscard]] LinkClass classOf(const Link& link) const {
+    return {bench_.facts(link[0]).identity.gpu_name, distanceBetween(bench_.evidence(), link[0], link[1])};
+  }
+
+  /// Only NVLinks, and paths through one switch, are alike enough: a VM hides the rest of its PCI tree.
+  void compareWithPeers() {
+    std::map<LinkClass, std::vector<double>> rates;
+    for (const auto& [link, result] : results_) {
+      const LinkClass kind = classOf(link);
+      if (result.outcome == Outcome::Pass && kind.second <= Distance::Pix) rates[kind].push_back(result.bestGbps());
+    }
+    for (auto& [kind, alike] : rates) {
+      std::ranges::sort(alike);
+      usualGbps_[kind] = alike[alike.size() / 2];
+    }
+    for (auto& [link, result] : results_) {
+      if (result.outcome == Outcome::Pass) judge(result);
+    }
   }
 
   /// Pairs that ran at the same time may have shared a switch.
@@ -149,6 +179,7 @@ class P2pStage {
   std::set<int> sharing_;
   std::map<int, Reply> exports_;
   std::map<Link, LinkResult> results_;
+  std::map<LinkClass, double> usualGbps_;
   int troubledRounds_ = 0;
 };
 

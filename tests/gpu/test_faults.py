@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import signal
 
@@ -65,6 +66,7 @@ class Faults(GpuTest):
         run = self.show(self.start(["mpirun", *ranks], ONE_GPU).finish())
         self.assert_verdict(run, "failed", "nccl-version-differs")
         self.assertIsNotNone(run.report["workaround"]["nccl_lib"])
+        self.assertEqual(len(set(re.findall(r"--nccl-lib (\S+)", run.report["reproducer"]["command"]))), 2)
 
     def test_a_bad_interface_on_one_rank(self):
         run = self.probe("-e", "1M", per_rank={1: {"NCCL_SOCKET_IFNAME": "ib9"}})

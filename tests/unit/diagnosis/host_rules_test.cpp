@@ -162,6 +162,14 @@ TEST(HostRules, EachFactIsSeenOnlyWhereItHolds) {
   EXPECT_EQ(summary(cluster(), "cpu-binding"), "info");
 }
 
+TEST(Verdict, AGroupThatFailsBesideAJobThatPassesIsNotHealthy) {
+  Evidence evidence = cluster();
+  Trial pair = failing("").trials.front();
+  pair.spec = {.purpose = Purpose::Subset, .ranks = {0, 1}};
+  evidence.trials.push_back(pair);
+  EXPECT_EQ(summary(evidence, "group-fails"), "warning");
+}
+
 TEST(HostRules, SettingsCountWithTheirFiles) {
   Evidence evidence = cluster();
   evidence.ranks[1].identity.process.file_settings["NCCL_P2P_DISABLE"] = "true";

@@ -13,14 +13,15 @@ namespace {
 
 constexpr const char* kUsage = R"(Usage: ncclprobe analyze [OPTION]... PATH...
 
-Names the cause of a failure from logs and pasted output, or opens a saved report. It needs no GPU.
-A PATH is a file, a .gz file, a folder, or - for standard input. Give it the output of all ranks of one job.
+Names the cause of a failure from logs, pasted output and Flight Recorder dumps, or opens a saved report.
+It needs no GPU. A PATH is a file, a .gz file, a folder, or - for standard input.
+Give it the output of all ranks of one job.
 
 )";
 
 Report judge(evidence::Inputs inputs) {
-  const bool hasText = inputs.logs.texts > 0;
-  Report ofLogs = makeReport({.logs = std::move(inputs.logs)}, false);
+  const bool hasText = inputs.logs.texts > 0 || inputs.calls;
+  Report ofLogs = makeReport({.logs = std::move(inputs.logs), .calls = std::move(inputs.calls)}, false);
   if (inputs.reports.empty() || (hasText && ofLogs.verdict.status != Status::Untested))
     inputs.reports.push_back(std::move(ofLogs));
   return evidence::combineReports(std::move(inputs.reports));

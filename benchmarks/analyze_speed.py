@@ -17,7 +17,7 @@ INFO = (
     "Connected to proxy localRank 0 -> connection 0x7f8d14000d20",
 )
 CALL = (
-    "AllReduce: opCount 1f sendbuff 0x7f8d14000000 recvbuff 0x7f8d14000000 count 262144 datatype 7 op 0 root 0 "
+    "AllReduce: opCount 0 sendbuff 0x7f8d14000000 recvbuff 0x7f8d14000000 count 262144 datatype 7 op 0 root 0 "
     "comm 0x55b3a2fb57e0 [nranks=40000] stream 0x55b3a2fb0000"
 )
 
@@ -35,11 +35,12 @@ KINDS: dict[str, Callable[[int], str]] = {
 }
 
 
-def measure(program: Path, block: bytes, total: int) -> str:
+def measure(program: Path, start: bytes, block: bytes, total: int) -> str:
     process = subprocess.Popen([program, "analyze", "-"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
     assert process.stdin is not None
     repeats = max(1, total // len(block))
     with process.stdin as pipe:
+        pipe.write(start)
         for _ in range(repeats):
             pipe.write(block)
     _, _, usage = os.wait4(process.pid, 0)
@@ -55,8 +56,10 @@ def main() -> None:
     parser.add_argument("--megabytes", type=int, default=2000)
     options = parser.parse_args()
     for name, lines in KINDS.items():
+        # COLL lines are compared only after their communicator's init.
+        start = "".join(map(KINDS["nccl-info"], range(RANKS))).encode() if name == "nccl-coll" else b""
         block = b"".join(lines(rank).encode() for rank in range(RANKS))
-        print(f"{name:10} {measure(options.program, block, options.megabytes * 10**6)}")
+        print(f"{name:10} {measure(options.program, start, block, options.megabytes * 10**6)}")
 
 
 if __name__ == "__main__":

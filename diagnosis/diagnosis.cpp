@@ -44,9 +44,9 @@ void attachCauses(Findings& findings) {
 Findings applyRules(const Evidence& evidence) {
   Findings findings;
   for (const Rule& rule : allRules()) {
-    const Cause& cause = causeById(rule.id);
     const auto earlier = std::ssize(findings);
     for (Finding& finding : rule.detect({evidence, findings})) {
+      const Cause& cause = causeById(finding.id.empty() ? rule.id : finding.id);
       finding.id = cause.id;
       if (!finding.scope) finding.scope = cause.scope;
       if (finding.fix.empty()) finding.fix = cause.fix;

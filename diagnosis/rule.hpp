@@ -21,7 +21,7 @@ struct Case {
 
 /// Recognises one cause of the catalogue from one kind of evidence. Findings of several rules for one cause are merged.
 struct Rule {
-  std::string_view id;
+  std::string_view id;  ///< Of its findings, unless they bring their own.
   Findings (*detect)(const Case&);
 };
 

@@ -10,6 +10,8 @@
 #include <set>
 #include <utility>
 
+#include "evidence/calls/flight_recorder.hpp"
+#include "evidence/calls/plain_data.hpp"
 #include "evidence/fields.hpp"
 #include "evidence/log_scanner.hpp"
 #include "evidence/saved_report.hpp"
@@ -56,16 +58,18 @@ class Source {
   bool damaged_ = false;
 };
 
-enum class Content { Text, Report, Pickle, Archive, Binary };
+enum class Content { Text, Report, Dump, Pickle, Archive, Binary };
 
 Content contentOf(std::string_view start) {
   const auto startsWithAny = [&](std::initializer_list<std::string_view> marks) {
     return std::ranges::any_of(marks, [&](std::string_view mark) { return start.starts_with(mark); });
   };
-  if (startsWithAny({"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"})) return Content::Pickle;
+  if (startsWithAny({"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"}))
+    return looksLikeDump(start) ? Content::Dump : Content::Pickle;
   if (startsWithAny({"PK\x03\x04", "\3757zXZ", "\x28\xb5\x2f\xfd", "BZh9"})) return Content::Archive;
   if (startsWithAny({"\177ELF", "\x89PNG", "\xff\xd8\xff", "%PDF", "\x93NUMPY"})) return Content::Binary;
-  return looksLikeReport(start) ? Content::Report : Content::Text;
+  if (looksLikeReport(start)) return Content::Report;
+  return looksLikeDump(start) ? Content::Dump : Content::Text;
 }
 
 bool isReportName(const fs::path& path) {
@@ -83,7 +87,11 @@ class InputReader {
   }
 
   Inputs finish() {
-    Inputs inputs{scanner_.finish(), std::move(reports_)};
+    Inputs inputs{.logs = scanner_.finish(), .reports = std::move(reports_)};
+    JobCalls calls;
+    std::move(dumps_).addTo(calls);
+    scanner_.addCallsTo(calls);
+    if (!calls.processes.empty() || !calls.unseen.empty()) inputs.calls = std::move(calls);
     inputs.logs.skipped = std::move(skipped_);
     return inputs;
   }
@@ -145,11 +153,30 @@ class InputReader {
         break;
       case Content::Archive:
         return skip(name, "an archive; unpack it first");
+      case Content::Dump:
+        readDump(source, start, name);
+        break;
       case Content::Pickle:
+        return skip(name, "a pickle, but no Flight Recorder dump");
       case Content::Binary:
         return;
     }
     if (source.damaged()) skip(name, "damaged or cut-off gzip data; read up to the damage");
+  }
+
+  /// The rank whose dump is damaged may be the culprit, so the others are still read.
+  void readDump(Source& source, std::string_view start, const std::string& name) {
+    std::string bytes;
+    for (std::string_view more = start; !more.empty(); more = source.next()) {
+      bytes += more;
+      if (bytes.size() > PlainData::kMostBytes)
+        return skip(name, "a dump of over " + formatSize(PlainData::kMostBytes));
+    }
+    try {
+      dumps_.read(name, bytes);
+    } catch (const Error& error) {
+      skip(name, std::string("a Flight Recorder dump, but ") + error.what());
+    }
   }
 
   static std::string whole(Source& source, std::string_view start, const std::string& name) {
@@ -163,6 +190,7 @@ class InputReader {
   }
 
   LogScanner scanner_;
+  DumpReader dumps_;
   std::vector<Report> reports_;
   std::vector<std::string> skipped_;
   std::set<std::string> visited_;

@@ -9,7 +9,8 @@ namespace ncclprobe::evidence {
 
 struct Inputs {
   LogFacts logs;
-  std::vector<Report> reports;  ///< Saved by earlier runs.
+  std::optional<JobCalls> calls;  ///< From dumps and COLL lines.
+  std::vector<Report> reports;    ///< Saved by earlier runs.
 };
 
 /// Reads files, folders and "-". Throws ErrorKind::Input, naming a path that cannot be read.

@@ -41,8 +41,7 @@ std::string_view processIn(std::string_view prefix) {
 
 /// Most of a large log is one line for each call or channel, and those hold no signature.
 bool isRoutine(std::string_view message) {
-  return message.starts_with("Channel ") || message.starts_with("Ring ") || message.starts_with("Tree") ||
-         contains(message.substr(0, 32), ": opCount");
+  return message.starts_with("Channel ") || message.starts_with("Ring ") || message.starts_with("Tree");
 }
 
 /// Whether other output may run into the host's name.
@@ -139,7 +138,8 @@ void LogScanner::readLine(Line line) {
 void LogScanner::readNccl(Line& line, LogLevel level, std::string_view process) {
   line.order = ++order_;
   const bool info = level == LogLevel::Info;
-  if (info && isRoutine(line.message)) {
+  const bool call = info && isCollLine(line.message);
+  if (call || (info && isRoutine(line.message))) {
     found_.clear();
   } else {
     finder_.find(info && !line.message.empty() ? line.message : line.text, found_);
@@ -150,7 +150,10 @@ void LogScanner::readNccl(Line& line, LogLevel level, std::string_view process) 
   if (!process.empty() && (matters || ledger_.processCount() < kFewProcesses))
     line.process = ledger_.processOf(process);
   ledger_.note(Sign::NcclLine, line);
-  if (info) {
+  if (call) {
+    calls_.readCall(line, process);
+  } else if (info) {
+    calls_.readInfo(line, process);
     readNcclInfo(line, ledger_);
     noteSigns(line, kInfo);
   } else if (isHarmless(line.text)) {

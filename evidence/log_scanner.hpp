@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "evidence/calls/call_log.hpp"
 #include "evidence/ledger.hpp"
 #include "evidence/nccl_line.hpp"
 #include "evidence/phrase_finder.hpp"
@@ -24,6 +25,8 @@ class LogScanner {
   /// One line whose place in its text is unknown.
   void readExcerpt(const std::string& name, std::string_view text, int rank);
   LogFacts finish();
+  /// The calls that COLL lines show.
+  void addCallsTo(JobCalls& job) { std::move(calls_).addTo(job); }
 
  private:
   struct Subscriber {
@@ -38,6 +41,7 @@ class LogScanner {
   bool noteSigns(Line& line, unsigned kinds);
 
   Ledger ledger_;
+  CallLog calls_;
   PhraseFinder finder_;
   std::vector<Subscriber> subscribers_;
   std::vector<size_t> found_;

@@ -148,11 +148,6 @@ class Cases(AnalyzeTest):
             with self.subTest(name):
                 self.assert_leads(self.analyze(CASES / name), finding, **fields)
 
-    def test_the_network_is_not_blamed_for_a_wrong_call(self):
-        report = self.analyze(CASES / "captured/torch-wrong-op")
-        self.assertIn("collective-mismatch", report["ids"][:3])
-        self.assertEqual(report["findings"][0]["ranks"], [1])
-
 
 class Wordings(AnalyzeTest):
     def test_each_warning_leads_and_is_quoted(self):

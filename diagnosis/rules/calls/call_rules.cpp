@@ -6,24 +6,13 @@
 namespace ncclprobe::diagnosis {
 namespace {
 
-constexpr auto kHangIds = std::to_array<std::string_view>(
-    {"rank-crashed", "rank-frozen", "rank-absent", "send-unmatched", "deadlock", "nccl-hang"});
-
 /// After a mismatch, a hang or a death is its consequence.
-template <size_t Index>
-Findings hangAs(const Case& seen) {
+Findings hangWithoutMismatch(const Case& seen) {
   const auto explains = [](const Finding& earlier) {
-    return earlier.severity == Severity::Error &&
-           (earlier.id == "collective-mismatch" || std::ranges::count(kHangIds, earlier.id) > 0);
+    return earlier.severity == Severity::Error && earlier.id == "collective-mismatch";
   };
-  if (std::ranges::any_of(seen.earlier, explains)) return {};
-  Findings findings = calls::hang(seen);
-  std::erase_if(findings, [](const Finding& finding) { return finding.id != kHangIds[Index]; });
-  return findings;
+  return std::ranges::any_of(seen.earlier, explains) ? Findings{} : calls::hang(seen);
 }
-
-template <size_t Index>
-constexpr Rule kHangRule{kHangIds[Index], hangAs<Index>};
 
 Findings pauses(const Case& seen) {
   if (!seen.evidence.calls) return {};
@@ -69,12 +58,7 @@ std::vector<Rule> callRules() {
   return {
       {"collective-mismatch", calls::mismatch},
       {"collective-mismatch", calls::transferMismatch},
-      kHangRule<0>,
-      kHangRule<1>,
-      kHangRule<2>,
-      kHangRule<3>,
-      kHangRule<4>,
-      kHangRule<5>,
+      {"nccl-hang", hangWithoutMismatch},
       {"send-unmatched", calls::leftoverTransfers},
       {"rank-late", calls::lateRank},
       {"job-paused", pauses},

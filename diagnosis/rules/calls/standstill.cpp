@@ -55,7 +55,7 @@ std::string Standstill::describeWait(const Gate& gate) const {
                                  job.ranksOf(gate.waiters).size() > 1 ? "" : "s", nameOf(gate));
   if (const std::vector<size_t> blockers = gate.blockers(); !blockers.empty()) text += " for " + job.nameOf(blockers);
   if (gate.call != nullptr && gate.call->function != Function::Other && !gate.call->note.empty())
-    text += ", " + gate.call->note;
+    text += " (" + gate.call->note + ")";
   return text;
 }
 

@@ -1,0 +1,199 @@
+#include "evidence/calls/call_log.hpp"
+
+#include <fmt/core.h>
+
+#include "evidence/fields.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::evidence {
+namespace {
+
+// Over all processes. Each may keep kLeastKept calls, and as many hashes for a communicator, whatever the others have.
+constexpr size_t kMostCalls = 1 << 18;
+constexpr size_t kMostHashes = 1 << 19;
+constexpr size_t kMostPeers = 1 << 20;
+constexpr size_t kMostTracks = 1 << 18;
+constexpr size_t kLeastKept = 8;
+constexpr size_t kMostHashesPerTrack = 512;
+constexpr size_t kMostTracksPerProcess = 1024;
+constexpr size_t kSlots = size_t{2} * kMostRanks;
+
+template <typename Tracks>
+std::optional<size_t> latestAt(const Tracks& tracks, uint64_t pointer) {
+  for (size_t track = tracks.size(); track > 0; --track) {
+    if (tracks[track - 1].pointer == pointer) return track - 1;
+  }
+  return std::nullopt;
+}
+
+/// What tells a split's parts apart, in the releases that print no commId for them.
+std::optional<std::string> partIn(std::string_view message) {
+  auto count = numberAfter(message, " splitCount ");
+  if (!count) count = numberAfter(message, " childCount ");
+  if (!count) return std::nullopt;
+  return fmt::format("/{}.{}", *count, numberAfter(message, " color ").value_or(0));
+}
+
+}  // namespace
+
+CallLog::Process* CallLog::find(std::string_view name) {
+  const size_t hash = std::hash<std::string_view>{}(name);
+  for (size_t slot = hash % kSlots; !slots_.empty() && slots_[slot].second != 0; slot = (slot + 1) % kSlots) {
+    Process& process = processes_[slots_[slot].second - 1];
+    if (slots_[slot].first == hash >> 32U && process.name == name) return &process;
+  }
+  return nullptr;
+}
+
+void CallLog::readInfo(const Line& line, std::string_view process) {
+  if (process.empty() || !(line.message.starts_with("comm 0x") || line.message.starts_with("ncclComm"))) return;
+  const auto pointer = pointerIn(after(line.message, "comm "));
+  if (!pointer) return;
+  if (contains(line.message, "Init COMPLETE")) return join(line, process, *pointer);
+  if (!contains(line.message, " COMPLETE")) return;
+  Process* known = find(process);
+  if (const auto track = known != nullptr ? latestAt(known->tracks, *pointer) : std::nullopt)
+    known->memberships[*track].closed = true;
+}
+
+void CallLog::join(const Line& line, std::string_view name, uint64_t pointer) {
+  const int rank = numberAfter(line.message, " rank ").value_or(-1);
+  const int size = numberAfter(line.message, " nranks ").value_or(0);
+  if (rank < 0 || rank >= size || size > kMostRanks) return;
+  Process* process = find(name);
+  if (process == nullptr) {
+    if (std::ssize(processes_) == kMostRanks) return;
+    slots_.resize(kSlots);
+    const size_t hash = std::hash<std::string_view>{}(name);
+    size_t slot = hash % kSlots;
+    while (slots_[slot].second != 0) slot = (slot + 1) % kSlots;
+    process = &processes_.emplace_back(Process{.name = std::string(name), .share = kMostCalls, .rank = line.rank});
+    slots_[slot] = {static_cast<uint32_t>(hash >> 32U), static_cast<uint32_t>(processes_.size())};
+  }
+  // Its address may be that of an earlier communicator, whose calls end here.
+  if (const auto earlier = latestAt(process->tracks, pointer)) process->tracks[*earlier].pointer = 0;
+  Membership membership{.rank = rank, .size = size};
+  if (const auto part = partIn(line.message)) {
+    membership.parent = latestAt(process->tracks, pointerIn(after(line.message, " parent ")).value_or(1));
+    if (membership.parent) membership.id = process->memberships[*membership.parent].id + *part;
+  } else if (const auto id = pointerIn(after(line.message, " commId "))) {
+    // With NCCL_COMM_ID, all communicators have one id.
+    membership.id = fmt::format("{:x}", *id);
+    const auto uses = std::ranges::count_if(process->memberships, [&](const Membership& earlier) {
+      return !earlier.parent && earlier.rank == rank && upTo(earlier.id, "#") == membership.id;
+    });
+    if (uses > 0) membership.id += fmt::format("#{}", uses + 1);
+  }
+  constexpr size_t kMostIdBytes = 100;
+  if (membership.id.empty() || membership.id.size() > kMostIdBytes || tracks_ == kMostTracks ||
+      process->tracks.size() == kMostTracksPerProcess) {
+    return;
+  }
+  ++tracks_;
+  process->share = std::clamp(kMostCalls / size, kLeastKept, process->share);
+  process->tracks.push_back({.pointer = pointer});
+  process->memberships.push_back(std::move(membership));
+}
+
+void CallLog::readCall(const Line& line, std::string_view name) {
+  anyCall_ = true;
+  Process* process = tracks_ == 0 ? nullptr : find(name);
+  const std::optional<CollLine> call = process != nullptr ? parseCollLine(line.message) : std::nullopt;
+  if (process != nullptr && !call) {
+    for (Track& track : process->tracks) track.broken = true;
+  }
+  const auto number = call ? latestAt(process->tracks, call->pointer) : std::nullopt;
+  anyUnfollowed_ |= !number;
+  if (!number) return;
+  Track& track = process->tracks[*number];
+  // opCount numbers no calls, but it can pass their number only if some were not logged.
+  track.broken |= call->op_count > track.lines++;
+  if (track.broken || call->function == Function::Other) return;
+  const uint64_t sequence = count(*process, *number, *call);
+  track.broken = sequence == 0;
+  if (files_.empty() || files_.back() != line.file) files_.emplace_back(line.file);
+  if (track.broken) return;
+  remember(*process, {sequence, call->count, line.number, call->peer, static_cast<uint32_t>(files_.size() - 1),
+                      static_cast<uint16_t>(*number), call->function, call->type, call->op});
+}
+
+uint64_t CallLog::count(Process& process, size_t number, const CollLine& call) {
+  if (isTransfer(call.function)) {
+    std::map<int, Transfers>& transfers = process.memberships[number].transfers;
+    if (peers_ == kMostPeers && !transfers.contains(call.peer)) return 0;
+    const auto [counts, added] = transfers.try_emplace(call.peer);
+    peers_ += added ? 1 : 0;
+    return ++(call.function == Function::Send ? counts->second.sends : counts->second.receives);
+  }
+  Track& track = process.tracks[number];
+  track.hash = extendHash(track.hash, call.call());
+  if ((++track.issued & (track.stride - 1)) == 0) keepHash(process, number);
+  return track.issued;
+}
+
+/// When there are too many, every other one goes.
+void CallLog::keepHash(Process& process, size_t number) {
+  Track& track = process.tracks[number];
+  std::map<uint64_t, uint64_t>& hashes = process.memberships[number].hashes;
+  hashes.emplace_hint(hashes.end(), track.issued, track.hash);
+  if (hashes.size() < (++hashes_ < kMostHashes ? std::min(process.share, kMostHashesPerTrack) : kLeastKept)) return;
+  track.stride *= 2;
+  hashes_ -= std::erase_if(hashes, [&](const auto& entry) { return entry.first % track.stride != 0; });
+}
+
+void CallLog::remember(Process& process, const Recent& call) {
+  const size_t size = process.window.size();
+  if (size < kLeastKept || (process.oldest == 0 && size < process.share && calls_ < kMostCalls)) {
+    process.window.push_back(call);
+    ++calls_;
+    return;
+  }
+  process.window[process.oldest] = call;
+  process.oldest = process.oldest + 1 == size ? 0 : process.oldest + 1;
+}
+
+ProcessCalls CallLog::recordOf(Process& process) const {
+  ProcessCalls record{.host = std::string(upTo(process.name, ":")),
+                      .pid = numberAfter(process.name, ":").value_or(0),
+                      .rank = process.rank < 0 ? std::nullopt : std::optional(process.rank),
+                      .source = CallSource::CollLines,
+                      .memberships = std::move(process.memberships)};
+  for (size_t number = 0; number < process.tracks.size(); ++number) {
+    const Track& track = process.tracks[number];
+    Membership& membership = record.memberships[number];
+    membership.issued = track.issued;
+    // A process without any COLL line may have run with other log settings.
+    membership.to_end = !track.broken && !process.window.empty();
+    if (track.issued > 0) membership.hashes[track.issued] = track.hash;
+  }
+  record.calls.reserve(process.window.size());
+  for (size_t at = 0; at < process.window.size(); ++at) {
+    const Recent& recent = process.window[(process.oldest + at) % process.window.size()];
+    Call& call = record.calls.emplace_back(
+        CollLine{0, recent.count, 0, recent.peer, recent.function, recent.type, recent.op}.call());
+    call.communicator = recent.track;
+    call.sequence = recent.sequence;
+    const std::string_view file = files_[recent.file];
+    call.note = fmt::format("at {}:{}", file.substr(file.rfind('/') + 1), recent.line);
+  }
+  process.window = std::vector<Recent>();
+  return record;
+}
+
+void CallLog::addTo(JobCalls& job) && {
+  if (!anyCall_) return;
+  bool anyBroken = false;
+  for (Process& process : processes_) {
+    anyBroken |= std::ranges::any_of(process.tracks, &Track::broken);
+    job.processes.push_back(recordOf(process));
+  }
+  if (anyBroken)
+    job.unseen.emplace_back("some COLL lines are missing or damaged, and calls after them were not compared");
+  if (anyUnfollowed_ && !anyBroken) {
+    job.unseen.emplace_back(
+        "COLL lines were not compared where the log lacks their communicator's init: log from the start, with "
+        "NCCL_DEBUG_SUBSYS=INIT,COLL");
+  }
+}
+
+}  // namespace ncclprobe::evidence

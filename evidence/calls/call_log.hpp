@@ -1,0 +1,72 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "evidence/calls/coll_line.hpp"
+#include "evidence/ledger.hpp"
+
+namespace ncclprobe::evidence {
+
+/// Counts NCCL's COLL lines for each process and communicator, in bounded memory. Only a communicator whose init is in
+/// the log is followed: that line alone names it across ranks, and shows that its first call is not missing.
+class CallLog {
+ public:
+  /// Takes any INFO message; `process` is its "host:pid".
+  void readInfo(const Line& line, std::string_view process);
+  void readCall(const Line& line, std::string_view process);
+  void addTo(JobCalls& job) &&;
+
+ private:
+  /// One communicator in one process. What each line touches lies together.
+  struct Track {
+    uint64_t pointer = 0;
+    uint64_t lines = 0;
+    uint64_t issued = 0;
+    uint64_t hash = 0;
+    uint64_t stride = 1;  ///< Between the hashes that are kept; a power of two, so that ranks keep the same ones.
+    bool broken = false;  ///< Lines are missing, so nothing after them has a number.
+  };
+
+  struct Recent {
+    uint64_t sequence = 0;
+    uint64_t count = 0;
+    uint64_t line = 0;
+    int peer = 0;
+    uint32_t file = 0;
+    uint16_t track = 0;
+    Function function = Function::Other;
+    uint8_t type = 0;
+    uint8_t op = 0;
+  };
+
+  struct Process {
+    std::string name;
+    std::vector<Track> tracks;
+    std::vector<Recent> window;  ///< A ring, once it has stopped growing.
+    size_t oldest = 0;
+    size_t share = 0;  ///< Of the calls and of the hashes that all processes may keep.
+    int rank = -1;
+    std::vector<Membership> memberships;  ///< One for each track.
+  };
+
+  Process* find(std::string_view name);
+  void join(const Line& line, std::string_view name, uint64_t pointer);
+  /// The number of the call, or 0 if there is no room to count it.
+  uint64_t count(Process& process, size_t track, const CollLine& call);
+  void keepHash(Process& process, size_t track);
+  void remember(Process& process, const Recent& call);
+  ProcessCalls recordOf(Process& process) const;
+
+  std::vector<Process> processes_;
+  std::vector<std::pair<uint32_t, uint32_t>> slots_;  ///< An open hash table: part of a name's hash, its process + 1.
+  std::vector<std::string> files_;
+  size_t tracks_ = 0;
+  size_t calls_ = 0;
+  size_t hashes_ = 0;
+  size_t peers_ = 0;
+  bool anyCall_ = false;
+  bool anyUnfollowed_ = false;
+};
+
+}  // namespace ncclprobe::evidence

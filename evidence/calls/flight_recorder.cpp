@@ -1,0 +1,222 @@
+#include "evidence/calls/flight_recorder.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "evidence/calls/torch_call.hpp"
+#include "evidence/fields.hpp"
+#include "evidence/ledger.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::evidence {
+namespace {
+
+using Value = PlainData::Value;
+
+constexpr size_t kMostCalls = 1 << 21;
+constexpr size_t kMostGroups = 4096;
+constexpr size_t kNameBytes = 64;
+constexpr std::string_view kDefaultGroup = "0";
+
+int rankInName(std::string_view name) {
+  for (std::string_view suffix : {".gz", ".json", ".pickle", ".pkl"}) {
+    if (name.ends_with(suffix)) name.remove_suffix(suffix.size());
+  }
+  const auto rank = parseNumber<int>(name.substr(name.find_last_not_of("0123456789") + 1));
+  if (!rank || *rank >= kMostRanks)
+    throw Error(ErrorKind::Input, "only its name can tell its rank, so that must end with it, as in trace_3");
+  return *rank;
+}
+
+/// "[0, 1]", or a real list.
+std::vector<int> ranksIn(Value list) {
+  std::vector<int> ranks;
+  const auto add = [&](std::optional<int64_t> rank) {
+    if (!rank || *rank < 0 || *rank >= kMostRanks || std::ssize(ranks) == kMostRanks)
+      throw Error(ErrorKind::Input, "a process group's list of ranks is not understood");
+    ranks.push_back(static_cast<int>(*rank));
+  };
+  for (Value item : list.items()) add(item.integer());
+  for (std::string_view rest = upTo(after(list.text(), "["), "]"); !rest.empty(); rest = after(rest, ","))
+    add(parseNumber<int64_t>(trim(upTo(rest, ","))));
+  return ranks;
+}
+
+/// Turns one dump into one process's record.
+class Dump {
+ public:
+  Dump(Value root, ProcessCalls& process) : root_(root), process_(process) {}
+
+  void read() {
+    const std::vector<Value> config = root_["pg_config"].items();
+    for (size_t at = 0; at + 1 < config.size(); at += 2) join(config[at].text(), ranksIn(config[at + 1]["ranks"]));
+    const std::vector<Value> entries = root_["entries"].items();
+    whole_ = !entries.empty();
+    int64_t expected = 0;
+    for (Value entry : entries) whole_ &= entry["record_id"].integer() == expected++;
+    for (Value entry : entries) readEntry(entry);
+    for (auto& [name, group] : groups_) finish(name, group);
+    settleStates();
+  }
+
+ private:
+  struct Group {
+    size_t membership = 0;
+    bool has_transfers = false;
+    bool has_gaps = false;  ///< Some releases count a batch of transfers as a collective, on the ranks that have one.
+  };
+
+  Group* join(std::string_view name, std::vector<int> ranks) {
+    name = name.substr(0, kNameBytes);
+    if (const auto known = groups_.find(name); known != groups_.end()) return &known->second;
+    const int rank = process_.rank.value_or(0);
+    const auto own = std::ranges::find(ranks, rank);
+    // The default group may list no ranks.
+    if (own == ranks.end() && !(ranks.empty() && name == kDefaultGroup)) return nullptr;
+    if (groups_.size() == kMostGroups) throw Error(ErrorKind::Input, fmt::format("it has over {} groups", kMostGroups));
+    // The parts of a split can share a name.
+    const bool fromZero = ranks.empty() || ranks.front() == 0;
+    process_.memberships.push_back(
+        {.id = fromZero ? std::string(name) : fmt::format("{} (from rank {})", name, ranks.front()),
+         .rank = ranks.empty() ? rank : static_cast<int>(own - ranks.begin()),
+         .size = static_cast<int>(ranks.size()),
+         .ranks = std::move(ranks)});
+    return &(groups_[std::string(name)] = {process_.memberships.size() - 1});
+  }
+
+  void readEntry(Value entry) {
+    std::optional<Call> call = torchCall(entry);
+    Group* group = call ? join(entry["process_group"].first().text(), {}) : nullptr;
+    if (group == nullptr) return;
+    call->communicator = group->membership;
+    Membership& membership = process_.memberships[group->membership];
+    const auto sequence = static_cast<uint64_t>(entry["collective_seq_id"].integer().value_or(0));
+    const Key key{group->membership, sequence, entry["p2p_seq_id"].integer().value_or(0)};
+    const bool closesBatch = entry["profiling_name"].text() == "nccl:coalesced";
+    if (!closesBatch && key != batchKey_) {
+      batchKey_ = key;
+      batchStart_ = process_.calls.size();
+    }
+    if (entry["retired"].integer() == 1 && call->outstanding())
+      timedOut_.push_back(process_.calls.size() - (closesBatch ? 1 : 0));
+    if (closesBatch) closeBatch(*call);
+    if (isTransfer(call->function)) {
+      group->has_transfers = true;
+      if (call->peer < 0) return;
+      Transfers& counts = membership.transfers[call->peer];
+      call->sequence = ++(call->function == Function::Send ? counts.sends : counts.receives);
+    } else if (sequence > membership.issued && !(closesBatch && group->has_transfers)) {
+      group->has_gaps |= sequence > membership.issued + 1 && (whole_ || membership.issued > 0);
+      call->sequence = membership.issued = sequence;
+    } else {
+      return;  // Of a batch's collectives, which share a number, the first stands for all.
+    }
+    process_.calls.push_back(std::move(*call));
+  }
+
+  /// Only the entry that ends a batch shows how far its calls are.
+  void closeBatch(const Call& end) {
+    for (size_t at = batchStart_; at < process_.calls.size(); ++at) {
+      Call& call = process_.calls[at];
+      if (call.communicator != end.communicator) break;
+      call.state = end.state;
+      call.finish_time = end.finish_time;
+      call.group = batchStart_ + 1;
+    }
+    batchStart_ = process_.calls.size();
+  }
+
+  void finish(std::string_view name, const Group& group) {
+    Membership& membership = process_.memberships[group.membership];
+    membership.from_start = !(group.has_transfers && group.has_gaps);
+    if (whole_) return;
+    membership.transfers.clear();
+    if (membership.issued > 0) return;
+    // Its collectives have left the ring, or only unfinished ones were dumped. The status counts transfers too.
+    const auto enqueued = root_["pg_status"][name]["last_enqueued_collective"].integer();
+    membership.to_end = group.has_transfers || (name == kDefaultGroup && enqueued);
+    membership.from_start &= !group.has_transfers;
+    if (name == kDefaultGroup) membership.issued = std::max<int64_t>(enqueued.value_or(0), 0);
+  }
+
+  /// A group's collectives finish in order.
+  void settleStates() {
+    for (auto call = process_.calls.rbegin(); call != process_.calls.rend(); ++call) {
+      std::optional<uint64_t>& completed = process_.memberships[call->communicator].completed;
+      if (isTransfer(call->function)) {
+        if (!whole_) call->sequence = 0;
+      } else if (completed) {
+        call->state = CallState::Completed;
+      } else if (call->state == CallState::Completed) {
+        completed = call->sequence;
+      }
+    }
+    process_.stalled = std::ranges::any_of(
+        timedOut_, [&](size_t at) { return at < process_.calls.size() && process_.calls[at].outstanding(); });
+  }
+
+  using Key = std::tuple<size_t, uint64_t, int64_t>;
+
+  Value root_;
+  ProcessCalls& process_;
+  std::map<std::string, Group, std::less<>> groups_;
+  bool whole_ = false;  ///< No entry has left the ring.
+  std::optional<Key> batchKey_;
+  size_t batchStart_ = 0;
+  std::vector<size_t> timedOut_;  ///< Calls that PyTorch gave up unfinished.
+};
+
+/// Keeps the last calls; or, if that would lose the oldest unfinished one, those around it.
+void keepAtMost(size_t most, std::vector<Call>& calls) {
+  if (calls.size() <= most) return;
+  const auto unfinished = static_cast<size_t>(std::ranges::find_if(calls, &Call::outstanding) - calls.begin());
+  const auto first = calls.begin() +
+                     static_cast<ptrdiff_t>(std::min(calls.size() - most, unfinished - std::min(unfinished, most / 2)));
+  calls = std::vector(std::make_move_iterator(first), std::make_move_iterator(first + static_cast<ptrdiff_t>(most)));
+}
+
+}  // namespace
+
+bool looksLikeDump(std::string_view start) {
+  const bool pickle = start.starts_with('\x80');
+  if (!pickle && !trim(start).starts_with('{')) return false;
+  return std::ranges::any_of(std::array{"pg_config", "pg_status", "profiling_name"},
+                             [&](const std::string& key) { return contains(start, pickle ? key : '"' + key + '"'); });
+}
+
+void DumpReader::read(const std::string& name, std::string_view bytes) {
+  const PlainData data = bytes.starts_with('\x80') ? PlainData::fromPickle(bytes) : PlainData::fromJson(bytes);
+  const Value root = data.root();
+  if (!root["entries"].is(PlainData::Kind::List) && !root["pg_config"].is(PlainData::Kind::Dictionary))
+    throw Error(ErrorKind::Input, "it has neither entries nor process groups");
+  const int rank = rankInName(name);
+  if (const auto known = byRank_.find(rank); known != byRank_.end())
+    throw Error(ErrorKind::Input, fmt::format("rank {} has been read from {}", rank, known->second.file));
+  ProcessCalls process{.rank = rank, .source = CallSource::FlightRecorder, .file = name};
+  Dump(root, process).read();
+  for (Membership& membership : process.memberships) {
+    if (!membership.ranks.empty() && !listed_.insert(membership.id).second) membership.ranks = std::vector<int>();
+  }
+  keepAtMost(callsPerRank_, process.calls);
+  calls_ += process.calls.size();
+  byRank_[rank] = std::move(process);
+  if (calls_ > kMostCalls) shorten();
+}
+
+void DumpReader::shorten() {
+  callsPerRank_ = kMostCalls / 2 / byRank_.size();
+  calls_ = 0;
+  for (auto& [rank, process] : byRank_) {
+    keepAtMost(callsPerRank_, process.calls);
+    calls_ += process.calls.size();
+  }
+}
+
+void DumpReader::addTo(JobCalls& job) && {
+  for (auto& [rank, process] : byRank_) job.processes.push_back(std::move(process));
+  if (callsPerRank_ != SIZE_MAX)
+    job.unseen.push_back(fmt::format("only {} calls of each dump were compared", callsPerRank_));
+}
+
+}  // namespace ncclprobe::evidence

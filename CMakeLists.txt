@@ -11,7 +11,7 @@ include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 
-foreach(folder model collectives watchdog inventory evidence diagnosis report repro simulator app)
+foreach(folder model collectives watchdog inventory evidence diagnosis report repro simulator recorder app)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/Install.cmake)

@@ -4,4 +4,4 @@ set_target_properties(ncclprobe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 target_compile_definitions(ncclprobe PRIVATE NCCLPROBE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ncclprobe PRIVATE ncclprobe_repro ncclprobe_collectives ncclprobe_inventory ncclprobe_report
                                         ncclprobe_simulator system::boost_program_options)
-add_dependencies(ncclprobe simulated_nccl)
+add_dependencies(ncclprobe simulated_nccl recorder)

@@ -4,6 +4,7 @@ set(slurm_scripts share/ncclprobe/slurm)
 
 install(TARGETS ncclprobe RUNTIME DESTINATION bin)
 install(TARGETS simulated_nccl LIBRARY DESTINATION ${private_libraries}/simulator)
+install(TARGETS recorder LIBRARY DESTINATION ${private_libraries}/recorder)
 install(DIRECTORY scripts/slurm/ DESTINATION ${slurm_scripts} USE_SOURCE_PERMISSIONS)
 install(FILES packaging/ncclprobe.bash DESTINATION share/bash-completion/completions RENAME ncclprobe)
 install(DIRECTORY docs DESTINATION share/doc/ncclprobe)

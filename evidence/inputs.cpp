@@ -14,6 +14,7 @@
 #include "evidence/calls/plain_data.hpp"
 #include "evidence/fields.hpp"
 #include "evidence/log_scanner.hpp"
+#include "evidence/recording.hpp"
 #include "evidence/saved_report.hpp"
 #include "model/text.hpp"
 
@@ -88,10 +89,10 @@ class InputReader {
 
   Inputs finish() {
     Inputs inputs{.logs = scanner_.finish(), .reports = std::move(reports_)};
-    JobCalls calls;
+    JobCalls calls = readRecordings(recordings_);
     std::move(dumps_).addTo(calls);
     scanner_.addCallsTo(calls);
-    if (!calls.processes.empty() || !calls.unseen.empty()) inputs.calls = std::move(calls);
+    if (!recordings_.empty() || !calls.processes.empty() || !calls.unseen.empty()) inputs.calls = std::move(calls);
     inputs.logs.skipped = std::move(skipped_);
     return inputs;
   }
@@ -111,6 +112,7 @@ class InputReader {
   void readFolder(const fs::path& folder, int depth) {
     if (!isNew(folder)) return;
     if (depth > kMostDepth) return skip(folder, "nested too deeply");
+    if (holdsRecording(folder)) return recordings_.push_back(folder);  // Its report says no more than it does.
     std::error_code error;
     std::vector<fs::path> entries(fs::directory_iterator(folder, error), {});
     if (error) throw unreadable(folder, error.message());
@@ -192,6 +194,7 @@ class InputReader {
   LogScanner scanner_;
   DumpReader dumps_;
   std::vector<Report> reports_;
+  std::vector<std::string> recordings_;
   std::vector<std::string> skipped_;
   std::set<std::string> visited_;
 };

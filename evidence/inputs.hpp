@@ -9,7 +9,7 @@ namespace ncclprobe::evidence {
 
 struct Inputs {
   LogFacts logs;
-  std::optional<JobCalls> calls;  ///< From dumps and COLL lines.
+  std::optional<JobCalls> calls;  ///< From recordings, dumps and COLL lines.
   std::vector<Report> reports;    ///< Saved by earlier runs.
 };
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "model/call_hash.hpp"
 #include "model/json.hpp"
 
 namespace ncclprobe {
@@ -20,16 +21,10 @@ std::string describe(const Call& call) {
 }
 
 uint64_t extendHash(uint64_t hash, const Call& call) {
-  const auto mix = [&hash](uint64_t value) {
-    hash = (hash ^ value) * 0x9e3779b97f4a7c15U + 1;
-    hash ^= hash >> 29U;
-  };
-  mix(static_cast<uint64_t>(call.function));
-  mix(call.count.value_or(UINT64_MAX));
-  mix(call.type ? static_cast<uint64_t>(*call.type) : UINT64_MAX);
-  mix(call.op && reduces(call.function) ? static_cast<uint64_t>(*call.op) : UINT64_MAX);
-  mix(hasRoot(call.function) ? static_cast<uint64_t>(call.peer) : UINT64_MAX);
-  return hash;
+  return extendHash(hash, static_cast<int>(call.function), call.count.value_or(UINT64_MAX),
+                    call.type ? static_cast<int>(*call.type) : -1,
+                    call.op && reduces(call.function) ? static_cast<int>(*call.op) : -1,
+                    hasRoot(call.function) ? call.peer : -1);
 }
 
 NCCLPROBE_JSON_ENUM(CallSource)

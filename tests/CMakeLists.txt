@@ -17,6 +17,7 @@ foreach(suite ${suites})
   add_subdirectory(${folder})
 endforeach()
 
+add_subdirectory(programs)
 add_subdirectory(gpu)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)

@@ -51,6 +51,20 @@ std::set<std::string> mappedFiles(int pid) {
   return paths;
 }
 
+struct Stat {
+  std::string state;
+  int parent = 0;
+  std::string start;
+};
+
+Stat readStat(int pid) {
+  constexpr size_t kStartField = 19;
+  const std::string stat = readFile(fmt::format("/proc/{}/stat", pid));
+  const std::vector<std::string> fields = words(stat.substr(stat.rfind(')') + 1));
+  if (fields.size() <= kStartField) return {};
+  return {fields[0], parseNumber<int>(fields[1]).value_or(0), fields[kStartField]};
+}
+
 }  // namespace
 
 std::vector<int> threadIds(int pid) {
@@ -83,6 +97,40 @@ std::vector<ThreadDump> readThreads(int pid) {
     if (!thread.state.empty()) threads.push_back(std::move(thread));
   }
   return threads;
+}
+
+std::vector<ProcessId> processTree(int pid) {
+  std::multimap<int, ProcessId> children;
+  std::vector<ProcessId> tree;
+  for (const auto& entry : entries("/proc")) {
+    const auto other = parseNumber<int>(entry.filename().string());
+    if (!other) continue;
+    const Stat stat = readStat(*other);
+    if (*other == pid) {
+      tree.push_back({pid, stat.start});
+    } else {
+      children.emplace(stat.parent, ProcessId{*other, stat.start});
+    }
+  }
+  for (size_t next = 0; next < tree.size(); ++next) {
+    const auto [first, last] = children.equal_range(tree[next].pid);
+    for (auto child = first; child != last; ++child) tree.push_back(child->second);
+  }
+  return tree;
+}
+
+bool isRunning(const ProcessId& process) {
+  const Stat stat = readStat(process.pid);
+  return !stat.start.empty() && stat.start == process.start && stat.state != "Z";
+}
+
+Environment environmentOf(int pid) {
+  Environment environment;
+  for (const std::string& entry : split(readFile(fmt::format("/proc/{}/environ", pid)), '\0')) {
+    const size_t equals = entry.find('=');
+    if (equals != std::string::npos) environment.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+  return environment;
 }
 
 std::set<std::string> filesInUse(int pid, Seconds cap) {

@@ -35,7 +35,8 @@ Findings unseen(const Case& seen) {
   Finding finding{.severity = Severity::Info, .confidence = Confidence::Proven};
   std::vector<std::string>& gaps = finding.evidence;
   const auto any = [&](auto test) { return std::ranges::any_of(job.processes, test); };
-  if (!any([](const ProcessCalls& one) { return !one.memberships.empty(); }) && !seen.evidence.logs) {
+  const bool hasText = seen.evidence.logs && seen.evidence.logs->texts > 0;
+  if (!any([](const ProcessCalls& one) { return !one.memberships.empty(); }) && !hasText) {
     finding.severity = Severity::Warning;
     finding.untested = true;
     finding.fix = "check that the command uses NCCL, and that it passes its environment on to its processes";

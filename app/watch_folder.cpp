@@ -1,0 +1,188 @@
+#include "app/watch_folder.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "app/console.hpp"
+#include "model/text.hpp"
+#include "recorder/format.hpp"
+#include "report/report_folder.hpp"
+
+namespace ncclprobe::app {
+namespace {
+
+namespace fs = std::filesystem;
+using evidence::kRecordingFolder;
+using evidence::WatcherFiles;
+
+struct Task {
+  std::string job;
+  std::string number;
+  int count = 0;
+};
+
+/// For a part of a file's name, where '_' divides the parts.
+std::string plain(std::string text) {
+  constexpr size_t kLongest = 64;
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '-');
+  return text.substr(text.size() - std::min(text.size(), kLongest));
+}
+
+Task taskOf(const Environment& environment) {
+  const auto value = [&](const char* key) { return lookup(environment, key).value_or(""); };
+  const auto task = [&](const std::string& job, const char* number, const char* count) {
+    return Task{plain(job), plain(value(number)), parseNumber<int>(value(count)).value_or(0)};
+  };
+  if (environment.contains("TORCHELASTIC_RUN_ID")) {  // Its id is "none" unless the user gives one.
+    return task(value("TORCHELASTIC_RUN_ID") + "-" + value("MASTER_PORT") + "-" + value("TORCHELASTIC_RESTART_COUNT"),
+                "RANK", "WORLD_SIZE");
+  }
+  if (environment.contains("OMPI_COMM_WORLD_RANK")) {
+    return task(value("PMIX_NAMESPACE"), "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+  }
+  if (environment.contains("SLURM_STEP_ID")) {
+    return task(value("SLURM_JOB_ID") + "-" + value("SLURM_STEP_ID"), "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+  }
+  return task("", "PMI_RANK", "PMI_SIZE");
+}
+
+/// Removes the files of these watchers, and the markers.
+void removeWatchers(const fs::path& folder, const std::vector<WatcherFiles>& watchers) {
+  std::set<std::string> names;
+  for (const WatcherFiles& files : watchers) names.insert(files.name);
+  std::error_code error;
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(folder, error), {})) {
+    const std::string name = file.filename().string();
+    if (file.extension() == ".marker" || names.contains(name.substr(0, name.find('.')))) fs::remove(file, error);
+  }
+}
+
+}  // namespace
+
+WatchFolder::WatchFolder(const OutputOptions& options, const Environment& environment)
+    : named_(options.folder.has_value()) {
+  const Task task = taskOf(environment);
+  job_ = task.job;
+  task_ = task.number;
+  first_ = {.version = recorder::kVersion, .host = evidence::thisHost(), .tasks = task.count};
+  files_.name = fmt::format("{}_{}-{:x}", plain(first_.host), getpid(), std::time(nullptr));
+  if (!job_.empty()) files_.name += fmt::format("_{}_{}", job_, task_);
+  if (options.folder) {
+    path_ = *options.folder;
+    clearOlderRun(options.overwrite);
+  } else {
+    chooseDefault();
+  }
+  files_.folder = path_ / kRecordingFolder;
+  enter();
+}
+
+/// By its name where possible: each of thousands of tasks asks this of all the others.
+bool WatchFolder::isOlder(const WatcherFiles& other) const {
+  const std::vector<std::string> parts = split(other.name, '_');
+  const bool sibling = !job_.empty() && parts.size() == 4 && parts[2] == job_ && parts[3] != task_;
+  return !sibling && !other.running();
+}
+
+/// The tasks of one launch all come to the same name.
+void WatchFolder::chooseDefault() {
+  const std::string name =
+      job_.empty() ? fmt::format("{}-{}", report::datedFolderName(), getpid()) : "ncclprobe-" + job_;
+  std::error_code ignored;
+  const fs::path parent = access(".", W_OK) == 0 ? fs::path() : fs::temp_directory_path(ignored);
+  const auto older = [&](const WatcherFiles& other) { return isOlder(other); };
+  path_ = parent / name;
+  for (int next = 2; std::ranges::any_of(evidence::watchersIn(path_ / kRecordingFolder), older); ++next) {
+    path_ = parent / fmt::format("{}-{}", name, next);
+  }
+}
+
+void WatchFolder::clearOlderRun(bool overwrite) const {
+  std::error_code ignored;
+  const bool hasReport = fs::exists(path_ / "report.json", ignored);
+  std::vector<WatcherFiles> older = evidence::watchersIn(path_ / kRecordingFolder);
+  const size_t siblings = std::erase_if(older, [&](const WatcherFiles& other) { return !isOlder(other); });
+  if (older.empty() && (siblings > 0 || !hasReport)) return;
+  if (!overwrite) {
+    throw Error(ErrorKind::Usage, fmt::format("--out: {} holds an older {}; add --overwrite to replace it",
+                                              path_.string(), older.empty() ? "report" : "recording"));
+  }
+  removeWatchers(path_ / kRecordingFolder, older);
+  try {
+    if (hasReport) report::ReportFolder::named(path_, true);
+  } catch (const Error&) {
+    return;  // Another task is removing the report; any other reason shows when ours is saved.
+  }
+}
+
+void WatchFolder::enter() {
+  std::error_code ignored;
+  fs::create_directories(files_.folder, ignored);
+  lock_ = Descriptor(open(files_.lock().c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (lock_ && ::write(lock_.get(), first_.host.data(), first_.host.size()) >= 0) flock(lock_.get(), LOCK_EX | LOCK_NB);
+  saveNotes(first_);
+}
+
+void WatchFolder::write(const fs::path& file, std::string_view content) {
+  std::error_code ignored;
+  fs::create_directories(files_.folder, ignored);
+  try {
+    report::writeAtomically(file, content);
+  } catch (const Error& error) {
+    if (std::exchange(failed_, true)) return;
+    complain(fmt::format("{}. The job goes on and is still watched, but its recording is not saved", error.what()));
+  }
+}
+
+void WatchFolder::saveNotes(const WatcherNotes& notes) { write(files_.notes(), evidence::notesText(notes)); }
+
+void WatchFolder::saveRecord(int number, std::string_view bytes) { write(files_.record(number), bytes); }
+
+void WatchFolder::showLife() const { futimens(lock_.get(), nullptr); }
+
+std::vector<WatcherFiles> WatchFolder::others() const {
+  std::vector<WatcherFiles> watchers = evidence::watchersIn(files_.folder);
+  std::erase_if(watchers, [&](const WatcherFiles& files) { return files.name == name(); });
+  return watchers;
+}
+
+bool WatchFolder::claim(const std::string& marker) {
+  const fs::path file = files_.folder / (marker + ".marker");
+  const Descriptor made(open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  // A folder that has gone was cleared by the last to leave. Without a folder that works, each speaks for itself.
+  return made || (errno != EEXIST && (errno != ENOENT || failed_ || named_));
+}
+
+bool WatchFolder::has(const std::string& marker) const {
+  // Opening the folder makes NFS look again for a file that was not there.
+  const Descriptor folder(open(files_.folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return faccessat(folder.get(), (marker + ".marker").c_str(), F_OK, 0) == 0;
+}
+
+void WatchFolder::leave() {
+  lock_ = {};
+  unlink(files_.lock().c_str());
+}
+
+void WatchFolder::withdraw() {
+  unlink(files_.notes().c_str());
+  leave();
+  rmdir(files_.folder.c_str());
+  if (!named_) rmdir(path_.c_str());
+}
+
+void WatchFolder::discard() {
+  // In one step, so that no other task finds half of it.
+  const fs::path aside = path_ / ("." + name());
+  std::error_code ignored;
+  fs::rename(files_.folder, aside, ignored);
+  fs::remove_all(aside, ignored);
+  rmdir(path_.c_str());
+}
+
+}  // namespace ncclprobe::app

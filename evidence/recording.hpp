@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "model/watcher.hpp"
+
+namespace ncclprobe::evidence {
+
+/// Whether `watch` has recorded here: its --out, or the folder `recording` in that.
+bool holdsRecording(const std::filesystem::path& folder);
+
+/// Merges the recordings of one job. What is damaged is left out, and named in `unseen`. Throws ErrorKind::Input for a
+/// folder that holds no recording, or one of a newer version.
+JobCalls readRecordings(const std::vector<std::string>& folders);
+
+/// All that one `watch` knows.
+struct Testimony {
+  std::string name;
+  WatcherNotes notes;
+  std::map<int, std::string> records;  ///< By number.
+};
+
+/// The same for a running `watch`, which does not rely on the disk for its own part. `folder` need not exist.
+JobCalls readRecordingWith(const Testimony& own, const std::filesystem::path& folder);
+
+}  // namespace ncclprobe::evidence

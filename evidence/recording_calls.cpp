@@ -1,0 +1,148 @@
+#include "evidence/recording_calls.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "evidence/recording_files.hpp"
+
+namespace ncclprobe::evidence {
+namespace {
+
+using recorder::CallEntry;
+using recorder::Checkpoint;
+using recorder::CommunicatorEntry;
+using recorder::Phase;
+using recorder::State;
+
+constexpr int kMostRanks = 1 << 20;
+
+static_assert(static_cast<int>(recorder::Kind::Other) == static_cast<int>(Function::Other));
+static_assert(static_cast<int>(Phase::Failed) == static_cast<int>(Creation::Failed));
+
+double seconds(uint64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+Error damaged() { return {ErrorKind::Input, "it is damaged"}; }
+
+/// As many entries as the bytes hold.
+template <typename Entry>
+std::vector<Entry> entriesOf(std::string_view bytes, recorder::Table table, uint32_t most) {
+  bytes.remove_prefix(std::min<size_t>(table.offset, bytes.size()));
+  std::vector<Entry> entries(std::min<size_t>({table.used, most, bytes.size() / sizeof(Entry)}));
+  if (!entries.empty()) std::memcpy(entries.data(), bytes.data(), entries.size() * sizeof(Entry));
+  return entries;
+}
+
+Membership membershipOf(const CommunicatorEntry& entry, int index) {
+  if (entry.parent >= index || entry.phase > Phase::Failed) throw damaged();
+  // NCCL refuses such a rank, so the record is sound but the communicator is not.
+  const bool placed = entry.rank >= 0 && entry.rank < entry.size && entry.size <= kMostRanks;
+  Membership membership{.id = placed ? fmt::format("{:016x}", entry.id) : "",
+                        .rank = placed ? entry.rank : -1,
+                        .size = placed ? entry.size : 0,
+                        .colour = entry.colour,
+                        .key = entry.key,
+                        .creation = static_cast<Creation>(entry.phase),
+                        .time = seconds(entry.time),
+                        .closed = entry.closed != 0,
+                        .issued = entry.issued,
+                        .completed = std::min(entry.completed, entry.issued)};
+  if (entry.parent >= 0) membership.parent = entry.parent;
+  const auto keep = [&](const Checkpoint& point) {
+    if (point.check == point.expectedCheck()) membership.hashes[point.sequence] = point.hash;
+  };
+  std::ranges::for_each(entry.checkpoints, keep);
+  keep(entry.latest);
+  return membership;
+}
+
+/// `wentOn`: a later call has completed, so one that was given up is no longer waited for.
+Call callOf(const CallEntry& entry, bool wentOn) {
+  Call call{.communicator = entry.communicator,
+            .sequence = entry.sequence,
+            .function = static_cast<Function>(entry.kind),
+            .count = entry.count,
+            .peer = entry.peer,
+            .group = entry.group,
+            .stream = entry.stream,
+            .time = seconds(entry.time),
+            .finish_time = seconds(entry.finish_time)};
+  if (entry.type < namesOf(DataType{}).size()) call.type = static_cast<DataType>(entry.type);
+  if (entry.op < namesOf(ReduceOp{}).size()) call.op = static_cast<ReduceOp>(entry.op);
+  if (entry.state <= State::Unknown) call.state = static_cast<CallState>(entry.state);
+  if (entry.state == State::Captured) call.note = "captured in a CUDA graph";
+  if (entry.state == State::Refused) call.note = "refused by NCCL";
+  if (entry.state == State::Abandoned) call.note = "failed or aborted";
+  if (entry.state == State::Abandoned && !wentOn) call.state = CallState::Returned;
+  return call;
+}
+
+/// The newest unbroken run of calls. A copy that was taken while the job ran has lost its oldest ones.
+std::vector<CallEntry> soundCalls(std::string_view bytes, const recorder::Header& header) {
+  const auto ring = entriesOf<CallEntry>(bytes, header.ring, recorder::kRingCalls);
+  std::vector<CallEntry> calls;
+  for (uint64_t number = header.calls; number > 0; --number) {
+    const size_t slot = (number - 1) % recorder::kRingCalls;
+    if (slot >= ring.size()) break;
+    const CallEntry& entry = ring[slot];
+    if (entry.number != number || entry.check != entry.expectedCheck() || entry.kind > recorder::Kind::Other ||
+        entry.communicator >= header.communicators.used) {
+      break;
+    }
+    calls.push_back(entry);
+  }
+  return calls;
+}
+
+void addCalls(const std::vector<CallEntry>& newestFirst, ProcessCalls& process) {
+  bool wentOn = false;
+  std::vector<bool> waiting(process.memberships.size());
+  for (const CallEntry& entry : newestFirst) {
+    Call call = callOf(entry, wentOn);
+    wentOn |= entry.state == State::Completed;
+    if (call.peer < -1 || call.peer >= process.memberships[call.communicator].size) call.peer = -1;
+    if (call.outstanding()) waiting[call.communicator] = true;
+    process.calls.push_back(std::move(call));
+  }
+  std::ranges::reverse(process.calls);
+  for (size_t i = 0; i < waiting.size(); ++i) {
+    Membership& membership = process.memberships[i];
+    if (membership.closed && wentOn && !waiting[i]) membership.completed = membership.issued;
+  }
+}
+
+}  // namespace
+
+Record parseRecord(std::string_view bytes) {
+  const auto headers = entriesOf<recorder::Header>(bytes, {0, 1}, 1);
+  if (headers.empty() || headers[0].magic != recorder::kMagic) throw damaged();
+  Record record{headers[0]};
+  const recorder::Header& header = record.header;
+  checkRecordingVersion(header.version);
+
+  const auto communicators = entriesOf<CommunicatorEntry>(bytes, header.communicators, recorder::kMostCommunicators);
+  const auto peers = entriesOf<recorder::PeerEntry>(bytes, header.peers, recorder::kMostPeers);
+  if (communicators.size() != header.communicators.used || peers.size() != header.peers.used) throw damaged();
+  ProcessCalls& process = record.process;
+  for (const CommunicatorEntry& entry : communicators) {
+    process.memberships.push_back(membershipOf(entry, static_cast<int>(process.memberships.size())));
+  }
+  for (const recorder::PeerEntry& entry : peers) {
+    if (entry.communicator >= communicators.size()) continue;
+    Membership& membership = process.memberships[entry.communicator];
+    if (entry.peer >= 0 && entry.peer < membership.size)
+      membership.transfers[entry.peer] = {entry.sends, entry.receives};
+  }
+  const std::vector<CallEntry> calls = soundCalls(bytes, header);
+  record.damaged = calls.size() < std::min<uint64_t>(header.calls, recorder::kRingCalls / 2);
+  addCalls(calls, process);
+
+  const bool byProfiler = !communicators.empty() && std::ranges::all_of(communicators, &CommunicatorEntry::by_profiler);
+  process.source = byProfiler ? CallSource::Profiler : CallSource::Recorder;
+  // The plugin has recorded the calls that the preload could not place.
+  if (std::ranges::any_of(communicators, &CommunicatorEntry::by_profiler)) record.header.unrecorded = 0;
+  process.progress_time = seconds(header.progress_time);
+  process.captured_calls = header.captured;
+  return record;
+}
+
+}  // namespace ncclprobe::evidence

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "model/watcher.hpp"
+
+// Each `watch` that records into a folder has a name, and writes only files that begin with it.
+namespace ncclprobe::evidence {
+
+inline constexpr const char* kRecordingFolder = "recording";
+
+struct WatcherFiles {
+  std::filesystem::path folder;
+  std::string name;
+
+  [[nodiscard]] std::filesystem::path notes() const { return folder / (name + ".watch"); }
+  [[nodiscard]] std::filesystem::path record(int number) const;
+  /// Locked, and touched every few seconds, while that `watch` runs.
+  [[nodiscard]] std::filesystem::path lock() const { return folder / (name + ".lock"); }
+
+  [[nodiscard]] bool running() const;
+  /// Throws ErrorKind::Input, with the file's version as the code if that is newer than ours.
+  [[nodiscard]] WatcherNotes readNotes() const;
+};
+
+/// In order of their names. None if the folder cannot be read.
+std::vector<WatcherFiles> watchersIn(const std::filesystem::path& folder);
+
+std::string notesText(const WatcherNotes& notes);
+std::string thisHost();
+
+/// Throws ErrorKind::Input for anything but a regular file of a size that a recording can have.
+std::string readRecordingFile(const std::filesystem::path& path);
+/// Throws ErrorKind::Input, with the version as the code if it is newer than ours.
+void checkRecordingVersion(int64_t version);
+
+}  // namespace ncclprobe::evidence

@@ -1,0 +1,134 @@
+#include "recorder/completions.hpp"
+
+#include <pthread.h>
+
+#include <csignal>
+
+namespace ncclprobe::recorder {
+namespace {
+
+constexpr std::chrono::milliseconds kPollPeriod{20};
+constexpr std::chrono::milliseconds kFlushCap{200};
+
+template <typename Action>
+auto unlocked(Lock& lock, Action action) {
+  lock.unlock();
+  const auto result = action();
+  lock.lock();
+  return result;
+}
+
+}  // namespace
+
+Completions::Mark Completions::mark(Lock& lock, int communicator, void* stream) {
+  if (stopped_) return {};
+  if (!cuda_) {
+    const CudaEvents found = unlocked(lock, [] { return CudaEvents(); });
+    if (!cuda_) cuda_ = found;
+  }
+  if (!cuda_->present()) {
+    Event none = nullptr;
+    return {cuda_->mark(stream, none)};
+  }
+  if (!running_ && !startThread()) return {};
+  if (std::ssize(queues_) <= communicator) queues_.resize(communicator + 1);
+  std::vector<Event>& spare = queues_[communicator].spare;
+  Event event = nullptr;
+  if (!spare.empty()) {
+    event = spare.back();
+    spare.pop_back();
+  }
+  const State state = unlocked(lock, [&, &cuda = *cuda_] { return cuda.mark(stream, event); });
+  if (state != State::Returned && event != nullptr) spare.push_back(event);
+  return {state, event};
+}
+
+void Completions::follow(CallId call, Mark mark) {
+  if (mark.state != State::Returned) return journal_.endCall(call, mark.state);
+  queues_[call.communicator].waiting.push_back({call, mark.event});
+  journal_.markReturned(call);
+}
+
+bool Completions::startThread() {
+  const auto body = [](void* self) -> void* {
+    pthread_setname_np(pthread_self(), "ncclprobe-poll");
+    try {
+      static_cast<Completions*>(self)->run();
+    } catch (const std::bad_alloc&) {
+      static_cast<Completions*>(self)->journal_.header().overflowed = 1;
+    }
+    return nullptr;
+  };
+  sigset_t all;  // The job's signals are for its own threads.
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  running_ = pthread_create(&thread, nullptr, body, this) == 0;
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (running_) pthread_detach(thread);
+  return running_;
+}
+
+void Completions::endFirst(Queue& queue, State state) {
+  const Event event = queue.waiting.front().event;
+  for (; !queue.waiting.empty() && queue.waiting.front().event == event; queue.waiting.pop_front()) {
+    journal_.endCall(queue.waiting.front().call, state);
+  }
+  queue.spare.push_back(event);
+}
+
+void Completions::poll(Lock& lock, Queue& queue) {
+  while (!queue.waiting.empty() && !stopped_ && cuda_) {
+    const Waiting first = queue.waiting.front();
+    const State state = unlocked(lock, [&, &cuda = *cuda_] { return cuda.query(first.event); });
+    if (state == State::Returned || queue.waiting.empty() || queue.waiting.front().event != first.event) return;
+    endFirst(queue, state);
+  }
+}
+
+void Completions::run() {
+  if (!cuda_) return;
+  const CudaEvents cuda = *cuda_;
+  cuda.tolerateCaptures();
+  Lock lock(mutex_);
+  while (!stopped_) {
+    const uint64_t asked = flushesAsked_;
+    // By index: the list can grow while the lock is let go.
+    for (size_t i = 0; i < queues_.size(); ++i) poll(lock, queues_[i]);  // NOLINT(modernize-loop-convert)
+    while (!retired_.empty() && !stopped_) {
+      const Event event = retired_.back();
+      retired_.pop_back();
+      lock.unlock();
+      cuda.destroy(event);
+      lock.lock();
+    }
+    flushesDone_ = asked;
+    changed_.notify_all();
+    changed_.wait_for(lock, kPollPeriod, [&] { return flushesAsked_ != asked; });
+  }
+}
+
+void Completions::flush(Lock& lock) {
+  if (!running_ || stopped_) return;
+  const uint64_t asked = ++flushesAsked_;
+  changed_.notify_all();
+  changed_.wait_for(lock, kFlushCap, [&] { return flushesDone_ >= asked; });
+}
+
+void Completions::close(Lock& lock, int communicator, State state) {
+  if (std::ssize(queues_) <= communicator) return;
+  flush(lock);
+  Queue& queue = queues_[communicator];
+  while (!queue.waiting.empty()) endFirst(queue, state);
+  retired_.insert(retired_.end(), queue.spare.begin(), queue.spare.end());
+  queue.spare.clear();
+  flush(lock);
+}
+
+void Completions::stop(Lock& lock) {
+  flush(lock);
+  stopped_ = true;
+}
+
+}  // namespace ncclprobe::recorder

@@ -1,0 +1,155 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "model/call_hash.hpp"
+
+// One process's record, the same in shared memory and in a .calls file: a header, then the tables that it points to.
+// Little-endian. Times are nanoseconds since 1970. Any change of layout or meaning needs a new kVersion.
+namespace ncclprobe::recorder {
+
+inline constexpr std::array<char, 8> kMagic{'N', 'C', 'C', 'L', 'P', 'R', 'E', 'C'};
+inline constexpr uint32_t kVersion = 1;
+/// Names the abstract socket on which `watch` takes each process's memory.
+inline constexpr const char* kSocketVariable = "NCCLPROBE_WATCH_SOCKET";
+/// Rank, world size and ranks on this host. The first that is set counts: torchrun often runs under srun.
+inline constexpr std::array<std::array<const char*, 3>, 4> kLaunchers{{
+    {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS_PER_NODE"},
+}};
+
+inline constexpr uint32_t kMostCommunicators = 1024;
+inline constexpr uint32_t kMostPeers = 32768;
+inline constexpr uint32_t kRingCalls = 8192;
+inline constexpr uint32_t kCheckpoints = 128;
+inline constexpr uint8_t kNotSeen = 0xff;
+
+struct Table {
+  uint32_t offset;
+  uint32_t used;
+};
+
+struct Header {
+  std::array<char, 8> magic;
+  uint32_t version;
+  int32_t rank;  ///< These three are what the launcher's variables say, or -1.
+  int32_t world_size;
+  int32_t local_size;
+  Table communicators;
+  Table peers;
+  Table ring;  ///< Call number N, from 1, is at (N - 1) % kRingCalls.
+  uint64_t calls;
+  uint64_t progress;  ///< Grows with each call, creation and completion.
+  uint64_t progress_time;
+  uint64_t outstanding;  ///< Calls and creations that may yet finish.
+  uint64_t creating;     ///< The creations among them.
+  uint64_t captured;
+  uint64_t unrecorded;  ///< Calls on communicators that are not in the table.
+  uint32_t overflowed;  ///< A table, or the process's memory, ran out.
+  uint32_t exited;
+  int32_t exit_code;
+  uint32_t failures;  ///< Calls that NCCL failed or that were aborted.
+};
+
+/// The running hash of a communicator's collectives.
+struct Checkpoint {
+  uint64_t sequence;
+  uint64_t hash;
+  uint64_t check;  ///< Shows a torn copy.
+
+  [[nodiscard]] constexpr uint64_t expectedCheck() const { return mixHash(mixHash(1, sequence), hash); }
+};
+
+enum class Phase : uint8_t { Entered, Returned, Failed };
+
+struct CommunicatorEntry {
+  uint64_t id;
+  uint64_t time;
+  int32_t rank;
+  int32_t size;
+  int32_t parent;  ///< An index into this table, or -1.
+  int32_t colour;
+  int32_t key;
+  Phase phase;
+  uint8_t closed;
+  uint8_t by_profiler;
+  uint8_t unused;
+  uint64_t issued;
+  uint64_t completed;
+  Checkpoint latest;
+  std::array<Checkpoint, kCheckpoints> checkpoints;  ///< Evenly spread over its whole life.
+};
+
+struct PeerEntry {
+  uint32_t communicator;
+  int32_t peer;
+  uint64_t sends;
+  uint64_t receives;
+};
+
+enum class Kind : uint8_t {
+  AllReduce,
+  AllGather,
+  ReduceScatter,
+  Broadcast,
+  Reduce,
+  AllToAll,
+  Gather,
+  Scatter,
+  Send,
+  Recv,
+  Other
+};
+
+enum class State : uint8_t {
+  Called,
+  Returned,
+  Completed,
+  Unknown,
+  Captured,
+  Refused,    ///< NCCL found it invalid.
+  Abandoned,  ///< NCCL gave an error, or its communicator was aborted first.
+};
+
+struct CallEntry {
+  uint64_t number;
+  uint64_t sequence;
+  uint64_t count;
+  uint64_t group;
+  uint64_t stream;
+  uint64_t time;
+  uint64_t finish_time;  ///< When it was seen to be completed.
+  int32_t peer;
+  uint16_t communicator;
+  Kind kind;
+  uint8_t type;  ///< ncclDataType_t, or kNotSeen.
+  uint8_t op;    ///< ncclRedOp_t, with 5 for one that the job made, or kNotSeen.
+  State state;
+  uint16_t unused;
+  uint32_t check;  ///< Shows a torn copy. It leaves out the state and the finish, which come later.
+
+  [[nodiscard]] constexpr uint32_t expectedCheck() const {
+    const uint64_t small = uint64_t{static_cast<uint32_t>(peer)} << 32 | uint64_t{communicator} << 16 |
+                           static_cast<uint64_t>(kind) << 8 | type;
+    uint64_t sum = op;
+    for (const uint64_t field : {number, sequence, count, group, stream, time, small}) sum = mixHash(sum, field);
+    return static_cast<uint32_t>(sum);
+  }
+};
+
+/// The shared memory. Only the pages that are used take up room.
+struct Memory {
+  Header header;
+  std::array<CommunicatorEntry, kMostCommunicators> communicators;
+  std::array<PeerEntry, kMostPeers> peers;
+  std::array<CallEntry, kRingCalls> ring;
+};
+
+static_assert(sizeof(Header) == 120 && sizeof(CommunicatorEntry) == 3152 && sizeof(PeerEntry) == 24 &&
+              sizeof(CallEntry) == 72);
+
+}  // namespace ncclprobe::recorder

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "recorder/format.hpp"
+
+namespace ncclprobe::recorder {
+
+struct Arguments {
+  Kind kind = Kind::Other;
+  uint64_t count = 0;
+  int type = kNotSeen;
+  int op = kNotSeen;
+  int peer = -1;
+  void* stream = nullptr;
+};
+
+/// What is needed to end a call, even after the ring has dropped it.
+struct CallId {
+  uint64_t number = 0;
+  uint16_t communicator = 0;
+  bool collective = false;
+};
+
+/// Writes the record. Its caller serializes.
+class Journal {
+ public:
+  explicit Journal(Memory& memory) : memory_(memory) {}
+
+  [[nodiscard]] Header& header() { return memory_.header; }
+  [[nodiscard]] CommunicatorEntry& communicator(int index) { return memory_.communicators[index]; }
+
+  /// Returns its index, or -1 if the table is full.
+  int beginCreation(const CommunicatorEntry& entry);
+  void endCreation(int index, Phase phase);
+
+  CallId beginCall(int index, const Arguments& arguments, uint64_t group);
+  /// For a send or receive that began without its peer.
+  void setPeer(uint64_t number, int peer);
+  void markReturned(CallId call);
+  void endCall(CallId call, State state);
+
+ private:
+  CallEntry* find(uint64_t number);
+  uint64_t countTransfer(const CallEntry& call);
+  uint64_t countCollective(const CallEntry& call);
+  uint64_t advance();
+
+  Memory& memory_;
+  std::unordered_map<uint64_t, PeerEntry*> peers_;
+};
+
+}  // namespace ncclprobe::recorder

@@ -1,0 +1,227 @@
+// NCCL's functions, as the job finds them under LD_PRELOAD. Its enums are ints here, so no nccl.h is needed.
+#include <unistd.h>
+
+#include "recorder/real_function.hpp"
+#include "recorder/recorder.hpp"
+
+namespace ncclprobe::recorder {
+
+struct UniqueId {
+  std::array<char, 128> bytes;
+};
+
+namespace {
+
+struct ThreadState {
+  bool in_nccl = false;  ///< NCCL calls its own functions too.
+  int depth = 0;
+  Ticket ticket = 0;
+};
+
+ThreadState& thisThread() {
+  thread_local constinit ThreadState state;
+  return state;
+}
+
+/// Makes the real call, between `before` and `after` if it comes from the job.
+template <typename Real, typename Before, typename After>
+int intercept(Real real, Before before, After after) {
+  ThreadState& thread = thisThread();
+  if (thread.in_nccl) return real();
+  thread.in_nccl = true;
+  before(thread);
+  const int result = real();
+  after(thread, result);
+  thread.in_nccl = false;
+  return result;
+}
+
+void finishUnlessGrouped(ThreadState& thread, int result) {
+  if (thread.depth > 0 || thread.ticket == 0) return;
+  record(false, [&](Recorder& recorder) { recorder.finish(thread.ticket, result); });
+  thread.ticket = 0;
+}
+
+/// For whatever a group can put off until its end.
+template <typename Real, typename Begin>
+int operation(Real real, Begin begin) {
+  const auto before = [&](ThreadState& thread) {
+    record(true, [&](Recorder& recorder) {
+      if (thread.ticket == 0) thread.ticket = recorder.newTicket();
+      begin(recorder, thread);
+    });
+  };
+  return intercept(real, before, finishUnlessGrouped);
+}
+
+template <typename Real>
+int call(Real real, Handle comm, const Arguments& arguments) {
+  return operation(real, [&](Recorder& recorder, const ThreadState& thread) {
+    recorder.beginCall(thread.ticket, thread.depth > 0, comm, arguments);
+  });
+}
+
+template <typename Real>
+int create(Real real, const Origin& origin) {
+  return operation(real, [&](Recorder& recorder, const ThreadState& thread) {
+    if (origin.result != nullptr) recorder.beginCreation(thread.ticket, origin);
+  });
+}
+
+Origin byInit(const UniqueId& id, int rank, int size, Handle* result) {
+  uint64_t seed = 0;
+  for (const char byte : id.bytes) seed = mixHash(seed, static_cast<unsigned char>(byte));
+  return {.seed = seed, .rank = rank, .size = size, .result = result};
+}
+
+Origin fromParent(Origin origin, const void* caller) {
+  origin.rank_of = reinterpret_cast<decltype(origin.rank_of)>(findReal("ncclCommUserRank", caller));
+  origin.size_of = reinterpret_cast<decltype(origin.size_of)>(findReal("ncclCommCount", caller));
+  return origin;
+}
+
+void closeCommunicator(Handle comm, State unfinished) {
+  record(false, [&](Recorder& recorder) { recorder.close(comm, unfinished); });
+}
+
+constexpr auto kNothing = [](auto&&... /*unused*/) {};
+
+}  // namespace
+
+#define CALLER __builtin_return_address(0)
+/// A callable that passes the arguments on to the real function of that name.
+#define REAL(name, ...)                                                              \
+  [&, caller = CALLER] {                                                             \
+    static constinit RealFunction real(#name);                                       \
+    const auto function = reinterpret_cast<decltype(&name)>(real.forCaller(caller)); \
+    return function == nullptr ? int{kInternalError} : function(__VA_ARGS__);        \
+  }
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+int ncclCommInitRank(Handle* comm, int size, UniqueId id, int rank) {
+  return create(REAL(ncclCommInitRank, comm, size, id, rank), byInit(id, rank, size, comm));
+}
+
+int ncclCommInitRankConfig(Handle* comm, int size, UniqueId id, int rank, void* config) {
+  return create(REAL(ncclCommInitRankConfig, comm, size, id, rank, config), byInit(id, rank, size, comm));
+}
+
+int ncclCommInitRankScalable(Handle* comm, int size, int rank, int idCount, UniqueId* ids, void* config) {
+  return create(REAL(ncclCommInitRankScalable, comm, size, rank, idCount, ids, config),
+                byInit(idCount > 0 && ids != nullptr ? *ids : UniqueId{}, rank, size, comm));
+}
+
+int ncclCommInitAll(Handle* comms, int size, const int* devices) {
+  return operation(REAL(ncclCommInitAll, comms, size, devices), [&](Recorder& recorder, const ThreadState& thread) {
+    const uint64_t seed = mixHash(getpid(), std::chrono::system_clock::now().time_since_epoch().count());
+    for (int rank = 0; comms != nullptr && rank < std::min<int>(size, kMostCommunicators); ++rank) {
+      recorder.beginCreation(thread.ticket, {.seed = seed, .rank = rank, .size = size, .result = comms + rank});
+    }
+  });
+}
+
+int ncclCommSplit(Handle comm, int colour, int key, Handle* part, void* config) {
+  const Origin origin{.way = Origin::Way::Split, .parent = comm, .colour = colour, .key = key, .result = part};
+  return create(REAL(ncclCommSplit, comm, colour, key, part, config), fromParent(origin, CALLER));
+}
+
+int ncclCommShrink(Handle comm, int* excluded, int count, Handle* rest, void* config, int flags) {
+  Origin origin{.way = Origin::Way::Shrink, .seed = 1, .parent = comm, .result = rest};
+  for (int i = 0; excluded != nullptr && i < count; ++i) origin.seed += mixHash(1, excluded[i]);
+  return create(REAL(ncclCommShrink, comm, excluded, count, rest, config, flags), fromParent(origin, CALLER));
+}
+
+int ncclCommDestroy(Handle comm) {
+  return intercept(REAL(ncclCommDestroy, comm), kNothing,
+                   [&](ThreadState&, int) { closeCommunicator(comm, State::Unknown); });
+}
+
+/// An abort ends the kernels, so what had not finished is settled before it.
+int ncclCommAbort(Handle comm) {
+  const auto before = [&](ThreadState&) { closeCommunicator(comm, State::Abandoned); };
+  return intercept(REAL(ncclCommAbort, comm), before, kNothing);
+}
+
+int ncclCommGetAsyncError(Handle comm, int* state) {
+  return intercept(REAL(ncclCommGetAsyncError, comm, state), kNothing, [&](ThreadState&, int result) {
+    if (result == kSuccess) record(false, [&](Recorder& recorder) { recorder.noteState(comm, *state); });
+  });
+}
+
+int ncclGroupStart() {
+  return intercept(REAL(ncclGroupStart), kNothing, [](ThreadState& thread, int) { ++thread.depth; });
+}
+
+int ncclGroupEnd() {
+  const auto before = [](ThreadState& thread) { thread.depth = std::max(thread.depth - 1, 0); };
+  return intercept(REAL(ncclGroupEnd), before, finishUnlessGrouped);
+}
+
+/// Ends a group without running it.
+int ncclGroupSimulateEnd(void* estimate) {
+  const auto before = [](ThreadState& thread) { thread.depth = std::max(thread.depth - 1, 0); };
+  return intercept(REAL(ncclGroupSimulateEnd, estimate), before,
+                   [](ThreadState& thread, int) { finishUnlessGrouped(thread, kInvalidUsage); });
+}
+
+int ncclAllReduce(const void* input, void* output, size_t count, int type, int op, Handle comm, void* stream) {
+  return call(REAL(ncclAllReduce, input, output, count, type, op, comm, stream), comm,
+              {Kind::AllReduce, count, type, op, -1, stream});
+}
+
+int ncclAllGather(const void* input, void* output, size_t count, int type, Handle comm, void* stream) {
+  return call(REAL(ncclAllGather, input, output, count, type, comm, stream), comm,
+              {Kind::AllGather, count, type, kNotSeen, -1, stream});
+}
+
+int ncclReduceScatter(const void* input, void* output, size_t count, int type, int op, Handle comm, void* stream) {
+  return call(REAL(ncclReduceScatter, input, output, count, type, op, comm, stream), comm,
+              {Kind::ReduceScatter, count, type, op, -1, stream});
+}
+
+int ncclBroadcast(const void* input, void* output, size_t count, int type, int root, Handle comm, void* stream) {
+  return call(REAL(ncclBroadcast, input, output, count, type, root, comm, stream), comm,
+              {Kind::Broadcast, count, type, kNotSeen, root, stream});
+}
+
+int ncclBcast(void* buffer, size_t count, int type, int root, Handle comm, void* stream) {
+  return call(REAL(ncclBcast, buffer, count, type, root, comm, stream), comm,
+              {Kind::Broadcast, count, type, kNotSeen, root, stream});
+}
+
+int ncclReduce(const void* input, void* output, size_t count, int type, int op, int root, Handle comm, void* stream) {
+  return call(REAL(ncclReduce, input, output, count, type, op, root, comm, stream), comm,
+              {Kind::Reduce, count, type, op, root, stream});
+}
+
+int ncclAlltoAll(const void* input, void* output, size_t count, int type, Handle comm, void* stream) {
+  return call(REAL(ncclAlltoAll, input, output, count, type, comm, stream), comm,
+              {Kind::AllToAll, count, type, kNotSeen, -1, stream});
+}
+
+int ncclGather(const void* input, void* output, size_t count, int type, int root, Handle comm, void* stream) {
+  return call(REAL(ncclGather, input, output, count, type, root, comm, stream), comm,
+              {Kind::Gather, count, type, kNotSeen, root, stream});
+}
+
+int ncclScatter(const void* input, void* output, size_t count, int type, int root, Handle comm, void* stream) {
+  return call(REAL(ncclScatter, input, output, count, type, root, comm, stream), comm,
+              {Kind::Scatter, count, type, kNotSeen, root, stream});
+}
+
+int ncclSend(const void* input, size_t count, int type, int peer, Handle comm, void* stream) {
+  return call(REAL(ncclSend, input, count, type, peer, comm, stream), comm,
+              {Kind::Send, count, type, kNotSeen, peer, stream});
+}
+
+int ncclRecv(void* output, size_t count, int type, int peer, Handle comm, void* stream) {
+  return call(REAL(ncclRecv, output, count, type, peer, comm, stream), comm,
+              {Kind::Recv, count, type, kNotSeen, peer, stream});
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
+
+}  // namespace ncclprobe::recorder

@@ -1,0 +1,129 @@
+// Records the communicators that the preload cannot see: those of a static NCCL, or of one loaded by ctypes.
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "recorder/profiler_api.hpp"
+#include "recorder/recorder.hpp"
+
+namespace ncclprobe::recorder::profiler {
+namespace {
+
+/// In the order of Kind, and of ncclDataType_t.
+constexpr std::array<std::string_view, 10> kFunctions{"AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce",
+                                                      "AlltoAll",  "Gather",    "Scatter",       "Send",      "Recv"};
+constexpr std::array<std::string_view, 12> kTypes{"ncclInt8",    "ncclUint8",    "ncclInt32",      "ncclUint32",
+                                                  "ncclInt64",   "ncclUint64",   "ncclFloat16",    "ncclFloat32",
+                                                  "ncclFloat64", "ncclBfloat16", "ncclFloat8e4m3", "ncclFloat8e5m2"};
+
+Arguments argumentsOf(std::string_view function, size_t count, std::string_view type, int peer, void* stream) {
+  const auto kind = static_cast<Kind>(std::ranges::find(kFunctions, function) - kFunctions.begin());
+  const auto* known = std::ranges::find(kTypes, type);
+  const bool rootless = kind == Kind::AllReduce || kind == Kind::AllGather || kind == Kind::ReduceScatter;
+  return {.kind = kind,
+          .count = count,
+          .type = known == kTypes.end() ? kNotSeen : static_cast<int>(known - kTypes.begin()),
+          .peer = rootless ? -1 : peer,
+          .stream = stream};
+}
+
+/// What NCCL keeps for us as an event's handle: a number, and whether the event's stop means something.
+void* handleOf(uint64_t number, bool endsWork) { return reinterpret_cast<void*>(number << 1 | uint64_t{endsWork}); }
+uint64_t numberOf(void* event) { return reinterpret_cast<uint64_t>(event) >> 1; }
+bool endsWork(void* event) { return (reinterpret_cast<uint64_t>(event) & 1) != 0; }
+
+/// The mask is one for the whole process, so it stays 0, and NCCL does no extra work, until it is needed.
+int init(void** context, int* mask, int wanted, uint64_t id, int rank, int size) {
+  *context = nullptr;
+  record(true, [&](Recorder& recorder) { *context = recorder.adopt(id, rank, size); });
+  if (*context != nullptr) std::atomic_ref(*mask).fetch_or(wanted);
+  return kSuccess;
+}
+
+int finalize(void* context) {
+  record(false, [&](Recorder& recorder) { recorder.close(context, State::Unknown); });
+  return kSuccess;
+}
+
+int ignoreState(void* /*event*/, int /*state*/, void* /*arguments*/) { return kSuccess; }
+
+// Version 4 tells of a call only at its launch, and of its end through the kernel's channels.
+
+int initV4(void** context, int* mask, const char* /*name*/, uint64_t id, int /*nodes*/, int size, int rank,
+           void* /*logger*/) {
+  return init(context, mask, kColl | kP2p | kKernelChannel, id, rank, size);
+}
+
+int startV4(void* context, void** event, Description<uint8_t>* about) {
+  *event = nullptr;
+  if (context == nullptr) return kSuccess;
+  record(false, [&](Recorder& recorder) {
+    if (about->type == kKernelChannel && about->parent != nullptr) *event = handleOf(numberOf(about->parent), true);
+    if (about->type != kColl && about->type != kP2p) return;
+    const Ticket ticket = recorder.newTicket();
+    if (about->type == kColl) {
+      const CollLaunch& call = about->coll;
+      recorder.beginCall(ticket, false, context, argumentsOf(call.function, call.count, call.type, call.root, nullptr));
+      *event = handleOf(ticket, false);
+    } else {
+      const P2pLaunch& call = about->p2p;
+      recorder.beginCall(ticket, false, context, argumentsOf(call.function, call.count, call.type, call.peer, nullptr));
+      recorder.endCall(ticket, State::Unknown);  // Sends and receives share their channels' events.
+    }
+  });
+  return kSuccess;
+}
+
+int stopV4(void* event) {
+  if (endsWork(event)) record(false, [&](Recorder& recorder) { recorder.endCall(numberOf(event), State::Completed); });
+  return kSuccess;
+}
+
+// Version 5 tells of the call itself, with its stream, and of the end of its group. Only a peer comes at the launch.
+
+Ticket& openTicket() {
+  thread_local constinit Ticket ticket = 0;
+  return ticket;
+}
+
+int initV5(void** context, uint64_t id, int* mask, const char* /*name*/, int /*nodes*/, int size, int rank,
+           void* /*logger*/) {
+  return init(context, mask, kGroupApi | kCollApi | kP2pApi | kP2p, id, rank, size);
+}
+
+int startV5(void* context, void** event, Description<uint64_t>* about) {
+  // A group may begin with a communicator that is not ours, and go on with one that is.
+  *event = about->type == kGroupApi ? handleOf(0, true) : nullptr;
+  if (context == nullptr) return kSuccess;
+  record(false, [&](Recorder& recorder) {
+    const auto begin = [&](const auto& call, int peer) {
+      if (openTicket() == 0) openTicket() = recorder.newTicket();
+      const Arguments arguments = argumentsOf(call.function, call.count, call.type, peer, call.stream);
+      return recorder.beginCall(openTicket(), true, context, arguments).number;
+    };
+    if (about->type == kCollApi) begin(about->coll_call, about->coll_call.root);
+    if (about->type == kP2pApi) {
+      const uint64_t number = begin(about->p2p_call, -1);
+      if (!about->p2p_call.captured) *event = handleOf(number, false);
+    }
+    if (about->type == kP2p && about->parent != nullptr) recorder.setPeer(numberOf(about->parent), about->p2p.peer);
+  });
+  return kSuccess;
+}
+
+int stopV5(void* event) {
+  if (!endsWork(event) || openTicket() == 0) return kSuccess;
+  record(false, [](Recorder& recorder) { recorder.finish(std::exchange(openTicket(), 0), kSuccess); });
+  return kSuccess;
+}
+
+}  // namespace
+
+extern "C" {
+[[gnu::visibility("default")]] extern const PluginV4 ncclProfiler_v4{"ncclprobe", initV4,      startV4,
+                                                                     stopV4,      ignoreState, finalize};
+[[gnu::visibility("default")]] extern const PluginV5 ncclProfiler_v5{"ncclprobe", initV5,      startV5,
+                                                                     stopV5,      ignoreState, finalize};
+}
+
+}  // namespace ncclprobe::recorder::profiler

@@ -1,0 +1,2 @@
+add_executable(scripted_job scripted_job.c)
+target_link_libraries(scripted_job PRIVATE simulated_nccl)

@@ -1,0 +1,152 @@
+#include "watchdog/job.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+
+#include "model/error.hpp"
+#include "watchdog/procfs.hpp"
+#include "watchdog/waiting.hpp"
+
+namespace ncclprobe::watchdog {
+namespace {
+
+constexpr Seconds kGrace{3};
+constexpr timespec kWitnessWait{0, 50'000'000};
+
+/// All but faults, and those that stop a job: our stopping is how a shell learns of Ctrl-Z.
+sigset_t relayedSignals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&signals, number);
+  return signals;
+}
+
+std::vector<char*> pointersTo(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// Answers each signal number with whether it has that signal pending.
+[[noreturn]] void beWitness(int link) {
+  prctl(PR_SET_NAME, "signal-witness");
+  for (int number = 0; read(link, &number, sizeof number) == sizeof number;) {
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    const bool got = sigtimedwait(&one, nullptr, &kWitnessWait) == number;
+    if (write(link, &got, sizeof got) < 0) break;
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+Job::Job(const std::vector<std::string>& command, const Environment& environment) : relayed_(relayedSignals()) {
+  std::vector<std::string> variables;
+  for (const auto& [key, value] : environment) variables.emplace_back(key).append("=").append(value);
+  const std::vector<char*> arguments = pointersTo(command);
+  const std::vector<char*> entries = pointersTo(variables);
+
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw systemError("cannot run " + command.front());
+  const Descriptor failure(ends[0]);
+  sigset_t original;
+  sigprocmask(SIG_BLOCK, &relayed_, &original);
+  const auto onChild = signal(SIGCHLD, SIG_DFL);
+  pid_ = fork();
+  int code = errno;
+  if (pid_ == 0) {
+    signal(SIGCHLD, onChild);
+    sigprocmask(SIG_SETMASK, &original, nullptr);
+    execvpe(arguments[0], arguments.data(), entries.data());
+    code = errno;
+    _exit(write(ends[1], &code, sizeof code) < 0 ? 1 : 0);
+  }
+  close(ends[1]);
+  if (pid_ < 0 || read(failure.get(), &code, sizeof code) > 0) throw systemError("cannot run " + command.front(), code);
+  startWitness();
+}
+
+void Job::endWitness() const {
+  if (witness_ <= 0) return;
+  ::kill(witness_, SIGKILL);
+  waitpid(witness_, nullptr, 0);
+}
+
+void Job::startWitness() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
+  witnessLink_ = Descriptor(ends[0]);
+  const Descriptor theirs(ends[1]);
+  witness_ = fork();
+  if (witness_ != 0) return;
+  close(ends[0]);
+  beWitness(theirs.get());
+}
+
+bool Job::commandHasGot(const siginfo_t& signal) const {
+  bool toGroup = false;
+  if (send(witnessLink_.get(), &signal.si_signo, sizeof signal.si_signo, MSG_NOSIGNAL) > 0 &&
+      waitFor(witnessLink_.get(), POLLIN, now() + Seconds(1)) && read(witnessLink_.get(), &toGroup, 1) < 0) {
+    return false;
+  }
+  return toGroup && getpgid(pid_) == getpgrp();
+}
+
+ExitStatus Job::wait(const std::function<void(int)>& onSignal) {
+  for (;;) {
+    // Not reaped, so that its id cannot pass to a stranger while `kill` may still be called.
+    siginfo_t child{};
+    if (waitid(P_PID, pid_, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid == pid_) {
+      sigset_t pending;  // A signal to the group may have ended it before we looked.
+      sigpending(&pending);
+      for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
+        if (sigismember(&pending, number) == 1) onSignal(number);
+      }
+      endWitness();
+      return child.si_code == CLD_EXITED ? ExitStatus{.code = child.si_status} : ExitStatus{.signal = child.si_status};
+    }
+    siginfo_t signal{};
+    const timespec cap{1, 0};
+    if (sigtimedwait(&relayed_, &signal, &cap) < 0 || signal.si_signo == SIGCHLD || signal.si_pid == getpid()) continue;
+    onSignal(signal.si_signo);
+    if (!commandHasGot(signal)) ::kill(pid_, signal.si_signo);
+  }
+}
+
+void Job::kill(const std::vector<int>& strays) const {
+  std::vector<ProcessId> doomed = processTree(pid_);
+  for (const int pid : strays) {
+    for (const ProcessId& process : processTree(pid)) doomed.push_back(process);
+  }
+  const auto allGone = [&] { return std::ranges::none_of(doomed, isRunning); };
+  ::kill(pid_, SIGTERM);
+  waitUntil([&] { return doomed.empty() || !isRunning(doomed.front()); }, kGrace);
+  for (const ProcessId& process : processTree(pid_)) doomed.push_back(process);
+  for (const ProcessId& process : doomed) {
+    if (isRunning(process)) ::kill(process.pid, SIGKILL);
+  }
+  ::kill(pid_, SIGKILL);
+  waitUntil(allGone, kGrace);
+}
+
+void exitLike(ExitStatus status) {
+  if (status.signal == 0) _exit(status.code);
+  prctl(PR_SET_DUMPABLE, 0);  // Our core would replace the command's.
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, status.signal);
+  signal(status.signal, SIG_DFL);
+  pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
+  raise(status.signal);
+  _exit(128 + status.signal);
+}
+
+}  // namespace ncclprobe::watchdog

@@ -1,0 +1,122 @@
+#include "watchdog/job_tracker.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+
+#include <algorithm>
+
+#include "watchdog/job_stacks.hpp"
+
+namespace ncclprobe::watchdog {
+namespace {
+
+constexpr size_t kMostProcesses = 1024;
+/// A longer gap between two looks means that we were suspended, and most likely the job too.
+constexpr Seconds kLongestGap{1};
+/// A signal to the whole group can end a process before we have noted it.
+constexpr double kSignalLeadSeconds = 0.1;
+
+}  // namespace
+
+void JobTracker::admit() {
+  while (auto caller = socket_.accept()) {
+    if (!caller->memory || processes_.size() == kMostProcesses) {
+      ++unrecorded_;
+      continue;
+    }
+    processes_.emplace_back(caller->pid, processes_.size() + 1, std::move(caller->link), std::move(caller->memory));
+    std::erase_if(silent_, [&](const ProcessNotes& rank) { return rank.pid == caller->pid; });
+  }
+}
+
+Seconds JobTracker::deadlineOf(const RecordedProcess& process) const {
+  return process.header().creating > 0 ? deadlines_.init : deadlines_.stall;
+}
+
+bool JobTracker::update(Seconds cap) {
+  admit();
+  std::vector<pollfd> waits{{socket_.descriptor(), POLLIN, 0}};
+  std::vector<RecordedProcess*> living;
+  for (RecordedProcess& process : processes_) {
+    if (process.gone()) continue;
+    living.push_back(&process);
+    waits.push_back({process.link(), POLLIN, 0});
+  }
+  poll(waits.data(), waits.size(), static_cast<int>(cap.count() * 1000));
+  const Seconds elapsed = std::min(since(std::exchange(lastLook_, now())), kLongestGap);
+  const double time = wallTime();
+  bool resumed = false;
+  for (size_t i = 0; i < living.size(); ++i) {
+    RecordedProcess& process = *living[i];
+    resumed |= process.look(elapsed);
+    process.notes().stalled |= process.notes().waited >= deadlineOf(process).count();
+    if (waits[i + 1].revents == 0) continue;
+    process.notes().end_time = time;
+    process.markGone();
+  }
+  if (resumed) silent_.clear();
+  return resumed;
+}
+
+bool JobTracker::hasNewStall() const {
+  return std::ranges::any_of(processes_, [](const RecordedProcess& process) {
+    return !process.gone() && process.notes().stalled && !process.reported();
+  });
+}
+
+void JobTracker::examine(const std::vector<std::string>& unwinder) {
+  std::vector<ProcessNotes*> wanted;
+  std::set<int> ranks;
+  for (RecordedProcess& process : processes_) {
+    ranks.insert(process.header().rank);
+    if (process.gone()) continue;
+    // The ranks of one hang do not all begin to wait at the same moment.
+    process.notes().stalled |= process.notes().waited >= deadlineOf(process).count() / 2;
+    process.markReported();
+    wanted.push_back(&process.notes());
+  }
+  silent_ = findSilentRanks(root_, ranks);
+  for (ProcessNotes& rank : silent_) {
+    rank.snapshot_time = wallTime();
+    wanted.push_back(&rank);
+  }
+  takeStacks(wanted, unwinder);
+}
+
+void JobTracker::noteEnd(ExitStatus status) {
+  end_ = status;
+  update(Seconds(0));
+}
+
+ProcessNotes JobTracker::notesOf(const RecordedProcess& process) const {
+  ProcessNotes notes = process.notes();
+  const recorder::Header& header = process.header();
+  if (!process.gone() && !end_) return notes;
+  notes.stalled |= notes.waited >= kBriefWaitSeconds;
+  const bool interrupted = interruption_ > 0 && notes.end_time >= interruption_ - kSignalLeadSeconds;
+  const bool succeeded = header.exited != 0 && header.exit_code == 0 && header.outstanding == 0;
+  // Whatever ends a hung job is not the cause of its hang, so the record stays as it stood.
+  if (!process.gone() || interrupted || (process.reported() && !succeeded)) {
+    notes.end_time = 0;
+    return notes;
+  }
+  if (header.exited != 0) notes.exit = {.code = header.exit_code};
+  if (notes.pid == root_ && end_) notes.exit = end_;
+  notes.life = header.exited != 0 || (notes.exit && notes.exit->signal == 0) ? Life::Exited : Life::Killed;
+  const bool jobFailed = end_ && (end_->code != 0 || end_->signal != 0);
+  notes.stalled |= jobFailed && (header.outstanding > 0 || header.failures > 0);
+  return notes;
+}
+
+void JobTracker::describe(WatcherNotes& notes) const {
+  notes.processes = silent_;
+  for (const RecordedProcess& process : processes_) notes.processes.push_back(notesOf(process));
+  notes.unseen.clear();
+  if (unrecorded_ == 0) return;
+  notes.unseen.push_back(
+      fmt::format("{} of the processes on {} called NCCL but could not be recorded: too little memory, a low ulimit "
+                  "-f, or more than {} of them",
+                  unrecorded_, notes.host, kMostProcesses));
+}
+
+}  // namespace ncclprobe::watchdog

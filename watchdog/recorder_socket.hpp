@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "model/descriptor.hpp"
+
+namespace ncclprobe::watchdog {
+
+/// Where the recorders in a job's processes hand over their memory. It is an abstract Unix socket: it needs no file.
+class RecorderSocket {
+ public:
+  /// Throws ErrorKind::System.
+  RecorderSocket();
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] int descriptor() const { return socket_.get(); }
+
+  struct Caller {
+    int pid = 0;
+    Descriptor link;
+    Descriptor memory;  ///< None if the process could not make any.
+  };
+  /// The next process of our own user that waits, if any.
+  std::optional<Caller> accept();
+
+ private:
+  std::string name_;
+  Descriptor socket_;
+};
+
+}  // namespace ncclprobe::watchdog

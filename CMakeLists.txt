@@ -9,6 +9,7 @@ option(BUILD_TESTING "Build the tests" ON)
 
 include(cmake/Targets.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Archive.cmake)
 include(cmake/Cuda.cmake)
 
 foreach(folder model collectives watchdog inventory evidence diagnosis report repro simulator recorder app)

@@ -11,6 +11,7 @@ using Arguments = std::vector<std::string>;
 int probeCommand(const Arguments& arguments);
 int analyzeCommand(const Arguments& arguments);
 int watchCommand(const Arguments& arguments);
+int diffCommand(const Arguments& arguments);
 int explainCommand(const Arguments& arguments);
 int summaryCommand(const Arguments& arguments);
 

@@ -15,8 +15,9 @@ namespace {
 
 std::map<std::string, int (*)(const Arguments&)> allCommands() {
   return {
-      {"analyze", analyzeCommand}, {"explain", explainCommand},  {"summary", summaryCommand},
-      {"watch", watchCommand},     {kWorkerRole, workerCommand}, {kUnwinderRole, unwinderCommand},
+      {"analyze", analyzeCommand},      {"diff", diffCommand},   {"explain", explainCommand},
+      {"summary", summaryCommand},      {"watch", watchCommand}, {kWorkerRole, workerCommand},
+      {kUnwinderRole, unwinderCommand},
   };
 }
 

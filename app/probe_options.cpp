@@ -140,6 +140,9 @@ std::vector<Flag> outputFlags(OutputOptions& options) {
       {"out", "DIR", "the report's folder", [&](Text path) { options.folder = nonEmpty(path); }},
       {"overwrite", "", "replace an older report there", turnOn(options.overwrite)},
       {"json", "", "print report.json, and nothing else, on stdout", turnOn(options.json)},
+      {"redact", "",
+       "in the bundle, report.html and ISSUE.md, replace host names, addresses, user names, serials and UUIDs",
+       turnOn(options.redact)},
   };
 }
 
@@ -170,6 +173,7 @@ Examples:
   ncclprobe --collectives all -d half --out probe  more collectives, and keep the report
   ncclprobe -g 4 --simulate 'hang,transport=p2p'   try it without a GPU
   ncclprobe analyze job.log                        diagnose a log that you already have
+  ncclprobe diff good/ bad/                        what changed between two reports
 
 Options (defaults in brackets):
 )" + flagsHelp(allFlags(unused)) +

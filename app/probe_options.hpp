@@ -13,6 +13,7 @@ struct OutputOptions {
   std::optional<std::string> folder;
   bool overwrite = false;
   bool json = false;
+  bool redact = false;
   bool nagios = false;
   std::optional<std::string> prometheus;
 };

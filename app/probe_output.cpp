@@ -62,17 +62,28 @@ Status ProbeOutput::finish(const Evidence& evidence) {
   Report report = reportOn(evidence);
   const Status status = report.verdict.status;
   const bool foundSomething = status == Status::Failed || status == Status::Degraded || !report.complete;
-  std::string location;
-  if (folder_ && !options_.folder && !foundSomething) {
-    folder_->discard();
-  } else if (folder_ && save(report)) {
-    location = (folder_->path() / "report.json").string();
-    if (evidence.plan && evidence.plan->launcher != Launcher::None) location += " on " + repro::hostName();
-  }
-  show("\n" + report::verdictText(report, location));
+  const bool keep = folder_ && (options_.folder || foundSomething);
+  const Extent extent = foundSomething || options_.redact ? Extent::Bundle : Extent::Page;
+  if (folder_ && !keep) folder_->discard();
+  // After Ctrl-C a launcher leaves about a second, so what matters most comes first.
+  const bool saved = keep && save(report, vendorFiles(extent));
+  show("\n" + report::verdictText(report));
   if (options_.json) say(report::jsonText(report));
   tellMonitors(report);
+  if (saved) addVendorReport(report, extent);
   return status;
+}
+
+void ProbeOutput::addVendorReport(const Report& report, Extent extent) {
+  std::string location = folder_->path() / report::kReportFile;
+  try {
+    location = writeVendorReport(*folder_, report, extent, options_.redact);
+  } catch (const std::exception& error) {
+    complain(fmt::format("the report is not saved in full: {}", error.what()));
+  }
+  const std::optional<Plan>& plan = report.evidence.plan;
+  if (plan && plan->launcher != Launcher::None) location += " on " + repro::hostName();
+  show(report::locationLine(location));
 }
 
 void ProbeOutput::leftAlone(const Evidence& evidence, const std::string& folder) {
@@ -101,9 +112,9 @@ Report ProbeOutput::checkpoint(const Evidence& evidence) {
   return report;
 }
 
-bool ProbeOutput::save(Report& report) {
+bool ProbeOutput::save(Report& report, const std::vector<std::string>& toFollow) {
   try {
-    if (folder_) folder_->save(report);
+    if (folder_) folder_->save(report, toFollow);
     return true;
   } catch (const Error& error) {
     if (!std::exchange(complained_, true)) complain(fmt::format("the report is not saved in full: {}", error.what()));

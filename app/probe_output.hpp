@@ -5,6 +5,7 @@
 
 #include "app/probe_options.hpp"
 #include "app/reproducer.hpp"
+#include "app/vendor_report.hpp"
 #include "report/report_folder.hpp"
 #include "repro/observer.hpp"
 
@@ -28,7 +29,8 @@ class ProbeOutput final : public repro::Observer {
  private:
   [[nodiscard]] Report reportOn(const Evidence& evidence) const;
   Report checkpoint(const Evidence& evidence);
-  bool save(Report& report);
+  bool save(Report& report, const std::vector<std::string>& toFollow = {});
+  void addVendorReport(const Report& report, Extent extent);
   void tellMonitors(const Report& report) const;
   void show(const std::string& text) const;
 

@@ -13,9 +13,11 @@
 #include "evidence/calls/flight_recorder.hpp"
 #include "evidence/calls/plain_data.hpp"
 #include "evidence/fields.hpp"
+#include "evidence/kept_logs.hpp"
 #include "evidence/log_scanner.hpp"
 #include "evidence/recording.hpp"
 #include "evidence/saved_report.hpp"
+#include "evidence/tar_reader.hpp"
 #include "model/text.hpp"
 
 namespace ncclprobe::evidence {
@@ -26,6 +28,7 @@ namespace fs = std::filesystem;
 constexpr unsigned kChunkBytes = 128 << 10;
 constexpr size_t kMostReportBytes = 256 << 20;
 constexpr size_t kMostSkipped = 32;
+constexpr size_t kMostExcerpts = 64;
 constexpr int kMostDepth = 32;
 
 Error unreadable(const std::string& name, const std::string& why) {
@@ -59,7 +62,7 @@ class Source {
   bool damaged_ = false;
 };
 
-enum class Content { Text, Report, Dump, Pickle, Archive, Binary };
+enum class Content { Text, Report, Dump, Pickle, Tar, Archive, Binary };
 
 Content contentOf(std::string_view start) {
   const auto startsWithAny = [&](std::initializer_list<std::string_view> marks) {
@@ -67,7 +70,8 @@ Content contentOf(std::string_view start) {
   };
   if (startsWithAny({"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"}))
     return looksLikeDump(start) ? Content::Dump : Content::Pickle;
-  if (startsWithAny({"PK\x03\x04", "\3757zXZ", "\x28\xb5\x2f\xfd", "BZh9"})) return Content::Archive;
+  if (looksLikeTar(start)) return Content::Tar;
+  if (startsWithAny({"\x1f\x8b", "PK\x03\x04", "\3757zXZ", "\x28\xb5\x2f\xfd", "BZh9"})) return Content::Archive;
   if (startsWithAny({"\177ELF", "\x89PNG", "\xff\xd8\xff", "%PDF", "\x93NUMPY"})) return Content::Binary;
   if (looksLikeReport(start)) return Content::Report;
   return looksLikeDump(start) ? Content::Dump : Content::Text;
@@ -80,6 +84,8 @@ bool isReportName(const fs::path& path) {
 
 class InputReader {
  public:
+  explicit InputReader(bool keepLogs) : keepLogs_(keepLogs) {}
+
   void readPath(const std::string& path) {
     std::error_code error;
     if (path == "-") return readFile(dup(STDIN_FILENO), "stdin");
@@ -88,7 +94,7 @@ class InputReader {
   }
 
   Inputs finish() {
-    Inputs inputs{.logs = scanner_.finish(), .reports = std::move(reports_)};
+    Inputs inputs{.logs = scanner_.finish(), .reports = std::move(reports_), .excerpts = std::move(excerpts_)};
     JobCalls calls = readRecordings(recordings_);
     std::move(dumps_).addTo(calls);
     scanner_.addCallsTo(calls);
@@ -145,18 +151,27 @@ class InputReader {
   void readFile(int fd, const std::string& name, bool openReport = true) {
     Source source(fd, name);
     std::string_view start = source.next();
+    const auto next = [&] { return start.empty() ? source.next() : std::exchange(start, {}); };
     switch (contentOf(start)) {
       case Content::Text:
-        scanner_.read(name, [&] { return start.empty() ? source.next() : std::exchange(start, {}); });
+        readText(name, next);
         break;
       case Content::Report:
         if (!openReport) return skip(name, "a saved report; name it to open it");
         reports_.push_back(parseReport(whole(source, start, name), name));
+        if (keepLogs_)
+          attachListedLogs(reports_.back(),
+                           [&](const std::string& path) { return savedLog(fs::path(name).parent_path(), path); });
+        break;
+      case Content::Tar:
+        if (!openReport) return skip(name, "an archive; name it to open it");
+        readArchive(name, readTar(name, next));
+        if (source.damaged()) throw unreadable(name, "its gzip data is damaged or cut off");
         break;
       case Content::Archive:
         return skip(name, "an archive; unpack it first");
       case Content::Dump:
-        readDump(source, start, name);
+        readDump(name, next);
         break;
       case Content::Pickle:
         return skip(name, "a pickle, but no Flight Recorder dump");
@@ -167,9 +182,9 @@ class InputReader {
   }
 
   /// The rank whose dump is damaged may be the culprit, so the others are still read.
-  void readDump(Source& source, std::string_view start, const std::string& name) {
+  void readDump(const std::string& name, const std::function<std::string_view()>& next) {
     std::string bytes;
-    for (std::string_view more = start; !more.empty(); more = source.next()) {
+    for (std::string_view more = next(); !more.empty(); more = next()) {
       bytes += more;
       if (bytes.size() > PlainData::kMostBytes)
         return skip(name, "a dump of over " + formatSize(PlainData::kMostBytes));
@@ -181,18 +196,68 @@ class InputReader {
     }
   }
 
+  void readText(const std::string& name, const std::function<std::string_view()>& next) {
+    if (!keepLogs_ || excerpts_.size() == kMostExcerpts) return scanner_.read(name, next);
+    Excerpt excerpt;
+    scanner_.read(name, [&] {
+      const std::string_view piece = next();
+      excerpt.append(piece);
+      return piece;
+    });
+    excerpts_.push_back({fmt::format("inputs/{}.log", excerpts_.size() + 1), excerpt.text(name)});
+  }
+
+  /// Like a folder: the reports at its top, or else its logs.
+  void readArchive(const std::string& name, const TarContents& tar) {
+    const size_t before = reports_.size();
+    for (auto file = tar.files.rbegin(); file != tar.files.rend(); ++file) {
+      const fs::path path = file->first;
+      if (!isReportName(path) || path.parent_path().has_parent_path() || !looksLikeReport(file->second)) continue;
+      if (file->second.size() > kMostReportBytes) throw tooLarge(name);
+      reports_.push_back(parseReport(file->second, name));
+      if (!keepLogs_) continue;
+      attachListedLogs(reports_.back(), [&](const std::string& listed) {
+        const auto log = tar.files.find(path.parent_path() / listed);
+        return log == tar.files.end() ? std::nullopt : std::optional(log->second);
+      });
+    }
+    if (reports_.size() > before) return;
+    for (const std::string& path : tar.others) skip(name + "/" + path, "not a regular file");
+    for (const auto& [path, content] : tar.files) {
+      std::string_view rest = content;
+      const Content kind = contentOf(rest.substr(0, kChunkBytes));
+      const auto next = [&] {
+        const std::string_view piece = rest.substr(0, kChunkBytes);
+        rest.remove_prefix(piece.size());
+        return piece;
+      };
+      if (kind == Content::Text) {
+        readText(name + "/" + path, next);
+      } else if (kind == Content::Dump) {
+        readDump(name + "/" + path, next);
+      } else if (kind != Content::Binary) {
+        skip(name + "/" + path, "not plain text; unpack the archive to read it");
+      }
+    }
+  }
+
+  static Error tooLarge(const std::string& name) {
+    return unreadable(name, "a report may have " + formatSize(kMostReportBytes) + " at most");
+  }
+
   static std::string whole(Source& source, std::string_view start, const std::string& name) {
     std::string text;
     for (std::string_view bytes = start; !bytes.empty(); bytes = source.next()) {
       text += bytes;
-      if (text.size() > kMostReportBytes)
-        throw unreadable(name, "a report may have " + formatSize(kMostReportBytes) + " at most");
+      if (text.size() > kMostReportBytes) throw tooLarge(name);
     }
     return text;
   }
 
+  bool keepLogs_;
   LogScanner scanner_;
   DumpReader dumps_;
+  std::vector<Attachment> excerpts_;
   std::vector<Report> reports_;
   std::vector<std::string> recordings_;
   std::vector<std::string> skipped_;
@@ -201,8 +266,8 @@ class InputReader {
 
 }  // namespace
 
-Inputs readInputs(const std::vector<std::string>& paths) {
-  InputReader reader;
+Inputs readInputs(const std::vector<std::string>& paths, bool keepLogs) {
+  InputReader reader(keepLogs);
   for (const std::string& path : paths) reader.readPath(path);
   return reader.finish();
 }

@@ -9,12 +9,14 @@ namespace ncclprobe::evidence {
 
 struct Inputs {
   LogFacts logs;
-  std::optional<JobCalls> calls;  ///< From recordings, dumps and COLL lines.
-  std::vector<Report> reports;    ///< Saved by earlier runs.
+  std::optional<JobCalls> calls;     ///< From recordings, dumps and COLL lines.
+  std::vector<Report> reports;       ///< Saved by earlier runs.
+  std::vector<Attachment> excerpts;  ///< Of the texts.
 };
 
 /// Reads files, folders and "-". Throws ErrorKind::Input, naming a path that cannot be read.
-Inputs readInputs(const std::vector<std::string>& paths);
+/// With `keepLogs`, the texts leave excerpts and the reports get their attachments.
+Inputs readInputs(const std::vector<std::string>& paths, bool keepLogs = false);
 
 /// The facts in a failed trial's logs: its attachments `folder`/rank-N.log, and the other ranks' warnings.
 LogFacts readTrialLogs(const std::vector<Attachment>& attachments, const std::string& folder, const Trial& trial);

@@ -14,6 +14,20 @@ constexpr int kMostNesting = 32;
 
 int gravity(Status status) { return status == Status::Failed ? 4 : static_cast<int>(status); }
 
+/// The parser could tell through a callback, but with one it takes quadratic time on a long array.
+bool nestsTooDeeply(std::string_view json) {
+  int depth = 0;
+  bool inString = false;
+  for (size_t i = 0; i < json.size() && depth <= kMostNesting; ++i) {
+    const char letter = json[i];
+    if (letter == '\\') ++i;
+    if (letter == '"') inString = !inString;
+    if (!inString && (letter == '[' || letter == '{')) ++depth;
+    if (!inString && (letter == ']' || letter == '}')) --depth;
+  }
+  return depth > kMostNesting;
+}
+
 }  // namespace
 
 bool looksLikeReport(std::string_view start) {
@@ -24,10 +38,8 @@ bool looksLikeReport(std::string_view start) {
 
 Report parseReport(std::string_view text, const std::string& name) {
   try {
-    const Json json = Json::parse(text, [](int depth, Json::parse_event_t, Json&) {
-      if (depth > kMostNesting) throw Error(ErrorKind::Input, "it is nested too deeply");
-      return true;
-    });
+    if (nestsTooDeeply(text)) throw Error(ErrorKind::Input, "it is nested too deeply");
+    const Json json = Json::parse(text);
     const int schema = json.at("schema").get<int>();
     if (schema > Report::kSchema) {
       throw Error(ErrorKind::Input,
@@ -48,6 +60,7 @@ Report combineReports(std::vector<Report> reports) {
   std::vector<Finding>& findings = combined.verdict.findings;
   for (auto other = reports.begin() + 1; other != reports.end(); ++other) {
     combined.simulated |= other->simulated;
+    combined.redacted &= other->redacted;
     combined.complete &= other->complete;
     combined.verdict.status = std::ranges::max(combined.verdict.status, other->verdict.status, {}, gravity);
     for (Finding& finding : other->verdict.findings) {

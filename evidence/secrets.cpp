@@ -75,4 +75,13 @@ std::string maskSecrets(std::string_view text) {
   return kept;
 }
 
+std::string maskSecretLines(std::string_view text) {
+  std::string kept;
+  for (size_t end = text.find('\n'); end != kNone; end = text.find('\n')) {
+    kept += maskSecrets(text.substr(0, end)) + "\n";
+    text.remove_prefix(end + 1);
+  }
+  return kept + maskSecrets(text);
+}
+
 }  // namespace ncclprobe::evidence

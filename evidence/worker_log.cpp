@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "evidence/nccl_line.hpp"
+#include "evidence/secrets.hpp"
 #include "model/json.hpp"
 #include "model/text.hpp"
 
@@ -35,8 +36,11 @@ void WorkerLog::append(std::string_view bytes) {
 }
 
 std::string WorkerLog::text() const {
-  return dropped_ == 0 ? head_ + tail_
-                       : fmt::format("{}\n[ncclprobe left out {} bytes here]\n{}", head_, dropped_, tail_);
+  if (dropped_ == 0) return maskSecretLines(head_ + tail_);
+  // The line that was cut may have lost the name that gives its secret away.
+  const size_t resume = tail_.find('\n') + 1;
+  return maskSecretLines(
+      fmt::format("{}\n[ncclprobe left out {} bytes here]\n{}", head_, dropped_ + resume, tail_.substr(resume)));
 }
 
 void WorkerLog::read(std::string_view line) {
@@ -44,7 +48,7 @@ void WorkerLog::read(std::string_view line) {
   if (!parsed) return;
   const std::string_view message = parsed->message;
   if (parsed->level == LogLevel::Warn && !isHarmless(message) && digest_.warnings.size() < kMostNames) {
-    digest_.warnings.emplace_back(line);
+    digest_.warnings.push_back(maskSecrets(line));
   }
   if (auto transport = transportIn(message); transport && digest_.transports.size() < kMostNames) {
     digest_.transports.insert(std::move(*transport));

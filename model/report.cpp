@@ -7,8 +7,8 @@ namespace ncclprobe {
 NCCLPROBE_JSON_ENUM(Status)
 NCCLPROBE_JSON_FIELDS(Reproducer, ranks, bytes, command, nccl_tests)
 
-#define NCCLPROBE_REPORT_FIELDS(each)                                                      \
-  NCCLPROBE_EACH_FIELD(each, report, schema, version, created, simulated, complete, files) \
+#define NCCLPROBE_REPORT_FIELDS(each)                                                                         \
+  NCCLPROBE_EACH_FIELD(each, report, schema, version, created, simulated, complete, redacted, omitted, files) \
   NCCLPROBE_EACH_FIELD(each, report.verdict, status, findings, workaround, reproducer)
 
 void to_json(Json& json, const Report& report) {

@@ -39,7 +39,9 @@ struct Report {
   std::string created;  ///< UTC, as in ISO 8601.
   bool simulated = false;
   bool complete = false;
-  std::vector<std::string> files;  ///< What we wrote beside report.json.
+  bool redacted = false;
+  std::vector<std::string> omitted;  ///< What was left out to fit a bundle.
+  std::vector<std::string> files;    ///< What we wrote beside report.json.
   Verdict verdict;
   Evidence evidence;
 };

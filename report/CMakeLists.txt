@@ -1,1 +1,1 @@
-ncclprobe_library(report ncclprobe_model)
+ncclprobe_library(report ncclprobe_model system::archive)

@@ -29,4 +29,37 @@ std::string hanging(const std::string& lead, std::string_view text, size_t mostL
 
 std::string formatRate(double gbps) { return fmt::format("{:.{}f} GB/s", gbps, gbps < 1 ? 3 : 1); }
 
+std::string describeLinks(const std::vector<Link>& links) {
+  std::vector<std::string> arrows;
+  arrows.reserve(links.size());
+  for (const Link& link : links) arrows.push_back(fmt::format("{}->{}", link[0], link[1]));
+  return (links.size() == 1 ? "link " : "links ") + describeList(arrows, 6);
+}
+
+std::string printableLines(std::string_view text) {
+  std::string safe;
+  for (size_t end = text.find_first_of("\r\n\t"); end != std::string_view::npos; end = text.find_first_of("\r\n\t")) {
+    safe += printable(text.substr(0, end));
+    if (!text.substr(end).starts_with("\r\n")) safe += text[end] == '\t' ? '\t' : '\n';
+    text.remove_prefix(end + 1);
+  }
+  return safe + printable(text);
+}
+
+std::string shortened(std::string_view text, size_t mostBytes) {
+  if (text.size() <= mostBytes) return std::string(text);
+  size_t end = mostBytes - std::min<size_t>(mostBytes, 3);
+  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;
+  return std::string(text.substr(0, end)) + "...";
+}
+
+std::string trimmedLog(std::string_view text, size_t mostBytes) {
+  if (text.size() <= mostBytes) return std::string(text);
+  std::string_view head = text.substr(0, mostBytes / 2);
+  std::string_view tail = text.substr(text.size() - mostBytes / 2);
+  head = head.substr(0, head.rfind('\n'));
+  if (const size_t line = tail.find('\n') + 1; line < tail.size()) tail.remove_prefix(line);
+  return fmt::format("{}\n[ncclprobe left out {} bytes here]\n{}", head, text.size() - head.size() - tail.size(), tail);
+}
+
 }  // namespace ncclprobe::report

@@ -8,19 +8,17 @@
 
 #include "model/json.hpp"
 #include "model/text.hpp"
-#include "report/tables.hpp"
 
 namespace ncclprobe::report {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kReportFile = "report.json";
 /// Every name that we may create at the folder's top.
-constexpr std::array kOwnNames{kReportFile, "evidence"};
+constexpr std::array kOwnNames{kReportFile, kPageFile, kIssueFile, kScriptFile, kBundleFile, "evidence"};
 
-void writeNew(const fs::path& path, std::string_view content) {
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+void writeNew(const fs::path& path, std::string_view content, mode_t mode = 0666) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file) throw systemError("cannot write " + path.string());
   while (!content.empty()) {
     const ssize_t written = ::write(file.get(), content.data(), content.size());
@@ -70,15 +68,9 @@ bool holdsOnly(const fs::path& folder, const std::string& top, const std::set<st
 
 }  // namespace
 
-std::string jsonText(const Report& report) {
-  // One value a line would triple the size of a large cluster's report.
-  const int indent = report.evidence.ranks.size() <= 64 ? 1 : -1;
-  return Json(report).dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-void writeAtomically(const fs::path& path, std::string_view content) {
+void writeAtomically(const fs::path& path, std::string_view content, mode_t mode) {
   const fs::path temporary = path.parent_path() / fmt::format(".{}.{}", path.filename().string(), getpid());
-  writeNew(temporary, content);
+  writeNew(temporary, content, mode);
   if (rename(temporary.c_str(), path.c_str()) != 0) {
     const int code = errno;
     unlink(temporary.c_str());
@@ -137,32 +129,32 @@ ReportFolder ReportFolder::dated() {
 void ReportFolder::write(const std::string& file, std::string_view content) {
   std::error_code ignored;  // writing says why
   fs::create_directories((path_ / file).parent_path(), ignored);
-  writeAtomically(path_ / file, content);
+  if (!written_.contains(file) && fs::exists(fs::symlink_status(path_ / file, ignored)))
+    throw systemError("cannot write " + (path_ / file).string(), EEXIST);
+  writeAtomically(path_ / file, content, file == kScriptFile ? 0777 : 0666);
   written_.insert(file);
 }
 
-void ReportFolder::save(Report& report) {
-  const Evidence& evidence = report.evidence;
-  const std::string label = report.simulated ? "SIMULATED: no GPU was used\n" : "";
-  const std::map<std::string, std::string> views{{"evidence/steps.txt", stepsText(evidence)},
-                                                 {"evidence/stacks.txt", stacksText(evidence.stacks)},
-                                                 {"evidence/p2p.txt", linkMatrices(evidence, SIZE_MAX, SIZE_MAX)},
-                                                 {"evidence/sweep.txt", sweepTable(evidence.measurements)}};
+void ReportFolder::save(Report& report, const std::vector<std::string>& toFollow) {
+  const std::vector<Attachment>& attachments = report.evidence.attachments;
+  const Files views = evidenceViews(report);
   std::set<std::string> files = written_;
-  for (const Attachment& attachment : evidence.attachments) files.insert("evidence/" + attachment.path);
-  for (const auto& [file, text] : views) {
-    if (!text.empty()) files.insert(file);
-  }
+  const auto plan = [&](const std::string& file) {  // a later --overwrite removes what is listed
+    std::error_code ignored;
+    if (!fs::exists(fs::symlink_status(path_ / file, ignored))) files.insert(file);
+  };
+  std::ranges::for_each(toFollow, plan);
+  for (const Attachment& attachment : attachments) plan("evidence/" + attachment.path);
+  for (const auto& [file, text] : views) plan(file);
   files.erase(kReportFile);
   report.files.assign(files.begin(), files.end());
 
   // The verdict first: it matters most if the disk fills up.
   write(kReportFile, jsonText(report));
-  for (const auto& [file, text] : views) {
-    if (!text.empty()) write(file, label + text);
-  }
-  for (const Attachment& attachment : evidence.attachments) {
-    if (!written_.contains("evidence/" + attachment.path)) write("evidence/" + attachment.path, attachment.content);
+  for (const auto& [file, text] : views) write(file, text);
+  for (const Attachment& attachment : attachments) {
+    const std::string file = "evidence/" + attachment.path;
+    if (!written_.contains(file)) write(file, attachmentText(attachment, report.simulated));
   }
 }
 

@@ -7,14 +7,12 @@
 
 #include "model/descriptor.hpp"
 #include "model/report.hpp"
+#include "report/report_files.hpp"
 
 namespace ncclprobe::report {
 
-/// report.json's text.
-std::string jsonText(const Report& report);
-
 /// Replaces the file in one step, so that a reader never sees half of it. Throws ErrorKind::System.
-void writeAtomically(const std::filesystem::path& path, std::string_view content);
+void writeAtomically(const std::filesystem::path& path, std::string_view content, mode_t mode = 0666);
 
 /// The folder of one run's report. It writes and removes only files of its own.
 class ReportFolder {
@@ -26,8 +24,10 @@ class ReportFolder {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
-  /// Writes report.json and the evidence folder, and lists the files in `report`. Throws ErrorKind::System.
-  void save(Report& report);
+  /// Writes report.json and the evidence folder, and lists the files in `report`, with those that are `toFollow`.
+  /// Throws ErrorKind::System.
+  void save(Report& report, const std::vector<std::string>& toFollow = {});
+  /// Throws ErrorKind::System, also if someone else has made that file.
   void write(const std::string& file, std::string_view content);
   /// Removes what was written, and the folder if that empties it.
   void discard();

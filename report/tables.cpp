@@ -13,23 +13,6 @@ namespace {
 
 using HostLinks = std::map<Link, const LinkResult*>;
 
-std::string cell(const LinkResult& link) {
-  switch (link.outcome) {
-    case Outcome::Pass:
-      return fmt::format("{:.1f}", link.bestGbps());
-    case Outcome::Slow:
-      return fmt::format("{:.1f}!", link.bestGbps());
-    case Outcome::NotApplicable:
-      return link.access == PeerAccess::Unsupported ? "none" : "?";
-    case Outcome::Corrupt:
-      return "WRONG";
-    case Outcome::Hang:
-      return "HANG";
-    default:
-      return "FAIL";
-  }
-}
-
 std::string matrix(const std::string& host, const HostLinks& links, size_t mostRanks) {
   std::set<int> ranks;
   for (const auto& [link, result] : links) ranks.insert(link[0]);
@@ -41,7 +24,7 @@ std::string matrix(const std::string& host, const HostLinks& links, size_t mostR
       text += fmt::format("\n{:>5}", initiator);
       for (int owner : ranks) {
         const auto found = links.find({initiator, owner});
-        text += fmt::format("{:>7}", found == links.end() ? "." : cell(*found->second));
+        text += fmt::format("{:>7}", found == links.end() ? "." : linkCell(*found->second));
       }
     }
     text += "\n";
@@ -65,6 +48,23 @@ std::string groupLines(const std::vector<RankGroup>& groups) {
 }
 
 }  // namespace
+
+std::string linkCell(const LinkResult& link) {
+  switch (link.outcome) {
+    case Outcome::Pass:
+      return fmt::format("{:.1f}", link.bestGbps());
+    case Outcome::Slow:
+      return fmt::format("{:.1f}!", link.bestGbps());
+    case Outcome::NotApplicable:
+      return link.access == PeerAccess::Unsupported ? "none" : "?";
+    case Outcome::Corrupt:
+      return "WRONG";
+    case Outcome::Hang:
+      return "HANG";
+    default:
+      return "FAIL";
+  }
+}
 
 std::string linkMatrices(const Evidence& evidence, size_t mostHosts, size_t mostRanks) {
   std::map<std::string, HostLinks> byHost;

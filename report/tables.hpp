@@ -8,6 +8,8 @@
 // Plain-text views of the evidence, for the terminal and the evidence folder.
 namespace ncclprobe::report {
 
+/// "24.0", "1.2!" (slow), "WRONG"
+std::string linkCell(const LinkResult& link);
 /// The p2p matrix of each host, those with a bad link first, and the first wrong offset of a few links.
 std::string linkMatrices(const Evidence& evidence, size_t mostHosts, size_t mostRanks);
 /// In nccl-tests' columns.

@@ -32,10 +32,7 @@ std::string workaroundRows(const Workaround& workaround) {
   if (!change.settings.empty()) rows += commandRow(label(), exportCommand(change.settings));
   if (!change.per_host.empty()) rows += row(label(), describe(Change{.per_host = change.per_host}));
   if (change.nccl_lib) rows += commandRow(label(), exportCommand({{"LD_PRELOAD", change.nccl_lib}}));
-  std::string how = name(workaround.confidence);
-  if (!workaround.transports.empty()) how += "; runs via " + describeList(workaround.transports);
-  if (workaround.busbw > 0) how += fmt::format(", at {} bus bandwidth", formatRate(workaround.busbw.value_or(0)));
-  return rows + row("", "(" + how + ")");
+  return rows + row("", "(" + describeProof(workaround) + ")");
 }
 
 std::string describeHealthy(const Evidence& evidence) {
@@ -45,14 +42,6 @@ std::string describeHealthy(const Evidence& evidence) {
   }
   if (passed.empty()) return "nothing in this input points to a fault";
   return fmt::format("{} passed on {}", describeList(passed), counted(evidence.ranks.size(), "rank"));
-}
-
-const Finding* leadingFinding(const Verdict& verdict) {
-  if (verdict.status == Status::Healthy) return nullptr;
-  const auto found = std::ranges::find_if(verdict.findings, [&](const Finding& finding) {
-    return finding.untested == (verdict.status == Status::Untested);
-  });
-  return found == verdict.findings.end() ? nullptr : &*found;
 }
 
 std::string otherFindingRows(const Verdict& verdict, const Finding* leading) {
@@ -69,6 +58,31 @@ std::string otherFindingRows(const Verdict& verdict, const Finding* leading) {
 }
 
 }  // namespace
+
+const Finding* leadingFinding(const Verdict& verdict) {
+  if (verdict.status == Status::Healthy) return nullptr;
+  const auto found = std::ranges::find_if(verdict.findings, [&](const Finding& finding) {
+    return finding.untested == (verdict.status == Status::Untested);
+  });
+  return found == verdict.findings.end() ? nullptr : &*found;
+}
+
+std::string describeProof(const Workaround& workaround) {
+  std::string how = name(workaround.confidence);
+  if (!workaround.transports.empty()) how += "; runs via " + describeList(workaround.transports);
+  if (workaround.busbw > 0) how += fmt::format(", at {} bus bandwidth", formatRate(workaround.busbw.value_or(0)));
+  return how;
+}
+
+std::string workaroundText(const Change& change) {
+  std::vector<std::string> lines;
+  if (!change.settings.empty()) lines.push_back(exportCommand(change.settings));
+  if (!change.per_host.empty()) lines.push_back(describe(Change{.per_host = change.per_host}));
+  if (change.nccl_lib) lines.push_back(exportCommand({{"LD_PRELOAD", change.nccl_lib}}));
+  return join(lines, "\n");
+}
+
+std::string locationLine(const std::string& location) { return commandRow("Report", location); }
 
 std::string exportCommand(const Settings& settings) {
   std::string exports;
@@ -113,7 +127,7 @@ std::string verdictText(const Report& report, const std::string& location) {
   if (leading != nullptr && !leading->settle.empty()) text += commandRow("To settle it", leading->settle);
   if (verdict.reproducer) text += commandRow("Reproduce", verdict.reproducer->command);
   text += otherFindingRows(verdict, leading);
-  if (!location.empty()) text += commandRow("Report", location);
+  if (!location.empty()) text += locationLine(location);
   return text;
 }
 

@@ -6,7 +6,7 @@ debian_build=(
   libboost-program-options-dev libfmt-dev nlohmann-json3-dev libpugixml-dev libarchive-dev
   libdw-dev libelf-dev zlib1g-dev liblzma-dev libbz2-dev libzstd-dev
 )
-debian_test=(libgtest-dev librapidcheck-dev python3 iproute2 nftables dpkg-dev file)
+debian_test=(libgtest-dev librapidcheck-dev python3 iproute2 nftables chromium dpkg-dev file)
 debian_ci=(slurm-wlm munge) # Installing these starts services, so only CI does it.
 debian_package=(dpkg-dev file)
 debian_lint=(git clang-format clang-tidy shellcheck mypy)

@@ -1,0 +1,74 @@
+#include "evidence/kept_logs.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+#include <set>
+
+#include "evidence/fields.hpp"
+#include "evidence/secrets.hpp"
+#include "model/text.hpp"
+
+namespace ncclprobe::evidence {
+namespace {
+
+constexpr size_t kPartBytes = 256 << 10;
+constexpr size_t kMostAttachedBytes = 256 << 20;
+
+/// "evidence/FOLDER/FILE", in plain letters. The files at the top of evidence/ are made anew from the report.
+bool isLogPath(const std::string& path) {
+  const auto plain = [](char letter) { return isAlphanumeric(letter) || contains("._-", {&letter, 1}); };
+  const auto isName = [&](const std::string& part) {
+    return !part.empty() && part.size() < 100 && part[0] != '.' && std::ranges::all_of(part, plain);
+  };
+  const std::vector<std::string> parts = split(path, '/');
+  return parts.size() == 3 && parts[0] == "evidence" && std::ranges::all_of(parts, isName);
+}
+
+}  // namespace
+
+void Excerpt::append(std::string_view bytes) {
+  // Without its NUL bytes, UTF-16 is text in which secrets and names can be found.
+  std::string text(bytes);
+  std::erase(text, '\0');
+  const size_t forHead = std::min(text.size(), kPartBytes - head_.size());
+  head_.append(text, 0, forHead);
+  tail_.append(text, forHead);
+  if (tail_.size() <= kPartBytes) return;
+  dropped_ += tail_.size() - kPartBytes;
+  tail_.erase(0, tail_.size() - kPartBytes);
+}
+
+std::string Excerpt::text(const std::string& source) const {
+  std::string kept = head_ + tail_;
+  if (dropped_ > 0) {  // whole lines only: half a secret, or half a name, would not be recognized
+    const size_t resume = std::min(tail_.find('\n'), tail_.size());
+    kept = fmt::format("{}[ncclprobe: about {} left out here]{}", head_.substr(0, head_.rfind('\n') + 1),
+                       formatSize(dropped_), tail_.substr(resume));
+  }
+  if (kept.starts_with("\xff\xfe") || kept.starts_with("\xfe\xff")) kept.erase(0, 2);
+  return maskSecretLines(
+      fmt::format("{}{}[ncclprobe: read from {}]\n", kept, kept.ends_with('\n') ? "" : "\n", printable(source)));
+}
+
+void attachListedLogs(Report& report, const std::function<std::optional<std::string>(const std::string&)>& read) {
+  size_t bytes = 0;
+  for (const std::string& path : std::set(report.files.begin(), report.files.end())) {
+    const auto content = isLogPath(path) ? read(path) : std::nullopt;
+    if (!content || (bytes += content->size()) > kMostAttachedBytes) continue;
+    report.evidence.attachments.push_back({path.substr(path.find('/') + 1), maskSecretLines(*content)});
+  }
+}
+
+std::optional<std::string> savedLog(const std::filesystem::path& folder, const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path file = fs::canonical(folder.empty() ? "." : folder, error) / path;
+  if (fs::canonical(file, error) != file || !fs::is_regular_file(file, error)) return std::nullopt;
+  if (fs::file_size(file, error) > kMostAttachedBytes) return std::nullopt;
+  std::ifstream stream(file, std::ios::binary);
+  return std::string(std::istreambuf_iterator<char>(stream), {});
+}
+
+}  // namespace ncclprobe::evidence

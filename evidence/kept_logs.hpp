@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/report.hpp"
+
+// The raw text that goes into the evidence folder of a report on logs, or on another report.
+namespace ncclprobe::evidence {
+
+/// The start and the end of a text of any size, without its secrets.
+class Excerpt {
+ public:
+  void append(std::string_view bytes);
+  /// Names its source in a last line, so that line numbers in its start still hold.
+  [[nodiscard]] std::string text(const std::string& source) const;
+
+ private:
+  std::string head_;
+  std::string tail_;
+  uint64_t dropped_ = 0;
+};
+
+/// Gives a saved report the logs that it lists. `read` takes a path within the report's folder.
+void attachListedLogs(Report& report, const std::function<std::optional<std::string>(const std::string&)>& read);
+
+/// A regular file of a report's folder. No link is followed: it could bring any file into a bundle.
+std::optional<std::string> savedLog(const std::filesystem::path& folder, const std::string& path);
+
+}  // namespace ncclprobe::evidence

@@ -1,0 +1,186 @@
+#include "report/issue.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "model/text.hpp"
+#include "report/layout.hpp"
+#include "report/report_files.hpp"
+#include "report/system_facts.hpp"
+#include "report/tables.hpp"
+#include "report/verdict.hpp"
+
+// Text from outside appears only in code blocks and spans, where Markdown takes it literally.
+namespace ncclprobe::report {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+constexpr size_t kMostBlockBytes = 6000;  // all of them together fit GitHub's 65,536 characters
+
+/// More backticks than any run of them in the text.
+std::string fenceFor(std::string_view text, size_t least) {
+  std::string fence(least, '`');
+  while (contains(text, fence)) fence += fence;
+  return fence;
+}
+
+std::string span(std::string_view text) {
+  const std::string safe = printable(shortened(text, 240));
+  return fmt::format("{0}{1}{2}{1}{0}", fenceFor(safe, 1), contains(safe, "`") ? " " : "", safe);
+}
+
+std::string block(std::string_view text) {
+  const std::string safe = trimmedLog(printableLines(text), kMostBlockBytes);
+  return fmt::format("{0}text\n{1}{2}{0}\n\n", fenceFor(safe, 3), safe, safe.ends_with('\n') ? "" : "\n");
+}
+
+std::string factsBlock(const std::vector<Fact>& facts, bool settings) {
+  std::string lines;
+  for (const Fact& fact : facts) {
+    if ((fact.topic == Topic::Settings) != settings) continue;
+    lines +=
+        printable(settings ? fact.label + "=" + summary(fact) : fmt::format("{:<20}{}", fact.label, summary(fact))) +
+        "\n";
+  }
+  return lines.empty() ? "None seen.\n\n" : block(lines);
+}
+
+std::string impact(const Report& report) {
+  const Evidence& evidence = report.evidence;
+  if (report.verdict.status == Status::Healthy) return "No fault was found.";
+  const auto saw = [&](Outcome outcome, std::initializer_list<Sign> signs) {
+    return std::ranges::any_of(evidence.stages, [&](const auto& stage) { return stage.second == outcome; }) ||
+           (!evidence.plan && evidence.logs &&
+            std::ranges::any_of(signs, [&](Sign sign) { return evidence.logs->has(sign); }));
+  };
+  Lines kinds;
+  if (saw(Outcome::Hang, {Sign::Timeout, Sign::StoreTimeout})) kinds.emplace_back("Application hang");
+  if (saw(Outcome::Corrupt, {Sign::PeerDataWrong, Sign::WrongResults})) kinds.emplace_back("Data corruption");
+  if (saw(Outcome::Crash, {Sign::Crash}) || saw(Outcome::Error, {Sign::Failure}))
+    kinds.emplace_back("Application crash");
+  if (saw(Outcome::Slow, {})) kinds.emplace_back("Lower performance than expected");
+  return kinds.empty() ? "Not seen directly. Choose one: low performance, crash, data corruption or hang."
+                       : join(kinds, "; ");
+}
+
+/// The first line of the kept logs that has `mark`.
+std::string firstLineWith(const Evidence& evidence, std::string_view mark) {
+  for (const Attachment& log : evidence.attachments) {
+    const size_t at = log.content.find(mark);
+    if (at == std::string::npos) continue;
+    const size_t start = log.content.rfind('\n', at) + 1;
+    return log.content.substr(start, log.content.find('\n', at) - start);
+  }
+  return "";
+}
+
+std::string logsAnswer(const Evidence& evidence) {
+  std::string text = fmt::format("Attached: `{}`. Start with its `{}`.\n\n", kBundleFile, kPageFile);
+  if (evidence.attachments.empty()) return text + "No log was kept.\n\n";
+  text += evidence.plan ? "These logs (`NCCL_DEBUG=INFO`) and topology dumps (`NCCL_TOPO_DUMP_FILE`) are in it:\n\n"
+                        : "The logs that were analyzed are in it, long ones without their middle:\n\n";
+  Lines paths;
+  for (const Attachment& file : firstOf(evidence.attachments, 32)) paths.push_back("evidence/" + file.path);
+  return text + block(join(paths, "\n"));
+}
+
+std::string otherVersions(const Evidence& evidence) {
+  Lines tried;
+  for (const Trial& trial : evidence.trials) {
+    if (trial.spec.change.nccl_lib) tried.push_back(span(*trial.spec.change.nccl_lib) + ": " + name(trial.outcome));
+  }
+  return tried.empty() ? "no other NCCL was tried" : describeList(tried);
+}
+
+std::string stepsAnswer(const Report& report, const std::vector<Fact>& facts) {
+  const Verdict& verdict = report.verdict;
+  std::string text = "No reproducer was found.\n\n";
+  if (verdict.reproducer) {
+    text = fmt::format("The smallest failure that was run (also in `{}`):\n\n{}", kScriptFile,
+                       block(verdict.reproducer->command));
+    if (!verdict.reproducer->nccl_tests.empty())
+      text += "Its equivalent in nccl-tests, which was not run:\n\n" + block(verdict.reproducer->nccl_tests);
+  }
+  text += "Settings:\n\n" + factsBlock(facts, true);
+  const Tally tally = report.evidence.search ? report.evidence.search->unchanged : Tally{};
+  text += tally.runs > 0
+              ? fmt::format("- How often: {} of {} failed.\n", tally.failures, counted(tally.runs, "unchanged run"))
+              : "- How often: not measured.\n";
+  text += "- Earlier versions: " + otherVersions(report.evidence) + ".\n\n";
+  if (!verdict.workaround) return text;
+  Lines lines{workaroundText(verdict.workaround->change), "# " + describeProof(*verdict.workaround)};
+  for (const std::string& caveat : verdict.workaround->caveats) lines.push_back("# but " + caveat);
+  return text + "Workaround:\n\n" + block(join(lines, "\n"));
+}
+
+std::string versionAnswer(const Evidence& evidence, const std::vector<Fact>& facts) {
+  const auto fact = std::ranges::find(facts, "NCCL", &Fact::label);
+  if (fact == facts.end()) return "Not known. `NCCL_DEBUG=VERSION` prints it.";
+  // Only NCCL's own banner says which CUDA it was built with.
+  const std::string version = summary(*fact);
+  const std::string mark = "NCCL version " + version + "+";
+  const std::string banner = firstLineWith(evidence, mark);
+  return span(banner.empty() ? version : words(banner.substr(banner.find(mark))).at(2));
+}
+
+std::string platformAnswer(const Report& report, const std::vector<Fact>& facts) {
+  std::string text = factsBlock(facts, false);
+  const auto& reproducer = report.verdict.reproducer;
+  if (reproducer) {
+    text += fmt::format("The smallest failure has {} on {}.\n\n", counted(reproducer->ranks.size(), "rank"),
+                        counted(report.evidence.hostsOf(reproducer->ranks).size(), "host"));
+  }
+  const std::string matrix = linkMatrices(report.evidence, 1, 16);
+  if (!matrix.empty()) text += "Peer copies without NCCL:\n\n" + block(matrix);
+  return text +
+         "ncclprobe does not run `nvidia-smi`, `nvidia-smi topo -m` or `ibstatus`; add their output if you can.\n\n";
+}
+
+std::string firstWarning(const Evidence& evidence) {
+  const Trial* failure = evidence.firstFailure();
+  if (failure != nullptr && !failure->warnings.empty()) return failure->warnings.front().text;
+  if (!evidence.plan && evidence.logs) {
+    const Quote* first = nullptr;
+    for (const auto& [sign, seen] : evidence.logs->signs) {
+      if (contains(seen.first.text, "NCCL WARN") && (!first || seen.first.order < first->order)) first = &seen.first;
+    }
+    if (first != nullptr) return describe(*first);
+  }
+  return firstLineWith(evidence, "NCCL WARN");
+}
+
+std::string behaviourAnswer(const Report& report) {
+  const std::string warning = firstWarning(report.evidence);
+  Lines actual{headline(report)};
+  for (const Finding& finding : firstOf(report.verdict.findings, 5)) {
+    actual.push_back(fmt::format("\n[{}] {} ({})", finding.id, finding.title, name(finding.confidence)));
+    for (const std::string& line : firstOf(finding.evidence, 6)) actual.push_back("  " + line);
+    if (finding.cause)
+      actual.push_back(fmt::format("  cause ({}): {}", name(finding.cause->confidence), finding.cause->text));
+  }
+  return (warning.empty() ? "No `NCCL WARN` line was seen.\n\n" : "First `NCCL WARN`:\n\n" + block(warning)) +
+         "Expected: every copy and collective completes, with correct data and at the speed of its "
+         "links.\n\nActual:\n\n" +
+         block(join(actual, "\n"));
+}
+
+}  // namespace
+
+std::string issueText(const Report& report) {
+  const std::vector<Fact> facts = systemFacts(report.evidence);
+  std::string text = "# [Issue]: " + span(headline(report)) + "\n\n";
+  if (report.simulated) text += fmt::format("**{}. Do not file this.**\n\n", kSimulatedLabel);
+  if (!report.complete) text += "**The run ended before all its tests had.**\n\n";
+  text += "### How is this issue impacting you?\n\n" + impact(report) + "\n\n";
+  text += "### Share your debug logs\n\n" + logsAnswer(report.evidence);
+  text += "### Steps to reproduce the issue\n\n" + stepsAnswer(report, facts);
+  text += "### NCCL version\n\n" + versionAnswer(report.evidence, facts) + "\n\n";
+  text += "### Your platform details\n\n" + platformAnswer(report, facts);
+  text += "### Error message and behavior\n\n" + behaviourAnswer(report);
+  return text + fmt::format("Written by ncclprobe {}{}.\n", span(report.version),
+                            report.redacted ? ", with names and addresses replaced" : "");
+}
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace ncclprobe::report {
+
+/// Markup. It can be made only from a literal in the source and from values that are escaped on their way in, so text
+/// from outside cannot become markup. Attributes that take such text must be quoted.
+class Html {
+ public:
+  Html() = default;
+
+  /// Each argument is a number, other markup, or text to escape.
+  template <typename... Arguments>
+  explicit Html(fmt::format_string<std::conditional_t<std::is_arithmetic_v<Arguments>, Arguments, std::string>...> form,
+                const Arguments&... arguments)
+      : markup_(fmt::format(form, safe(arguments)...)) {}
+
+  /// Markup that takes no values, such as a style sheet.
+  struct Literal {
+    consteval explicit Literal(const char* markup) : text(markup) {}
+    const char* text;
+  };
+  explicit Html(Literal literal) : markup_(literal.text) {}
+
+  template <typename... Arguments>
+  void add(fmt::format_string<std::conditional_t<std::is_arithmetic_v<Arguments>, Arguments, std::string>...> form,
+           const Arguments&... arguments) {
+    markup_ += fmt::format(form, safe(arguments)...);
+  }
+
+  Html& operator+=(const Html& more) {
+    markup_ += more.markup_;
+    return *this;
+  }
+
+  [[nodiscard]] bool empty() const { return markup_.empty(); }
+  [[nodiscard]] const std::string& markup() const { return markup_; }
+
+ private:
+  template <typename Number>
+  requires(std::is_arithmetic_v<Number> && sizeof(Number) > 1)  // a char is text
+      static Number safe(Number number) {
+    return number;
+  }
+  static std::string safe(const Html& html) { return html.markup_; }
+  static std::string safe(std::string_view text);
+
+  std::string markup_;
+};
+
+/// A quiet paragraph: how to read a figure, or why there is none.
+inline Html note(std::string_view text) { return Html("<p class='note'>{}</p>", text); }
+
+/// One row of a table of labels and values; nothing for an empty value.
+Html labelled(std::string_view label, const Html& value);
+Html labelled(std::string_view label, std::string_view text);
+
+/// A drawing that shrinks to fit the page.
+Html drawing(double width, double height, std::string_view title, const Html& shapes);
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,115 @@
+#include <algorithm>
+
+#include "model/text.hpp"
+#include "report/layout.hpp"
+#include "report/page/sections.hpp"
+#include "report/tables.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+constexpr size_t kMostRanks = 32;
+constexpr size_t kMostRoomyRanks = 12;
+constexpr size_t kMostMaps = 4;
+
+using Links = std::map<Link, const LinkResult*>;
+
+Html heatCell(const LinkResult& link, double fastest, bool dense) {
+  const std::string text = linkCell(link);
+  if (isFailure(link.outcome)) return Html("<td class='bad' title='{}'>{}</td>", text, dense ? "✕" : text);
+  if (link.outcome == Outcome::NotApplicable) return Html("<td class='none'>{}</td>", text);
+  const double lightness = 97 - 27 * (fastest > 0 ? link.bestGbps() / fastest : 0);
+  const bool slow = link.outcome == Outcome::Slow;
+  return Html("<td class='{}' style='background:hsl(212,62%,{:.0f}%)'>{}</td>", slow ? "slow" : "", lightness,
+              dense ? fmt::format("{:.0f}{}", link.bestGbps(), slow ? "!" : "") : text);
+}
+
+Html heatMap(const Links& links, const std::vector<int>& ranks, double fastest, const std::string& caption) {
+  const bool dense = ranks.size() > kMostRoomyRanks;
+  Html rows("<tr><th></th>");
+  for (int owner : ranks) rows.add("<th>{}</th>", owner);
+  for (int initiator : ranks) {
+    rows.add("</tr><tr><th>{}</th>", initiator);
+    for (int owner : ranks) {
+      const auto found = links.find({initiator, owner});
+      rows += found == links.end() ? Html("<td class='none'>·</td>") : heatCell(*found->second, fastest, dense);
+    }
+  }
+  return Html("<figure><figcaption><b>{}</b></figcaption><table class='map {}'>{}</tr></table></figure>", caption,
+              dense ? "dense" : "", rows);
+}
+
+std::string tally(const std::vector<LinkResult>& links) {
+  std::map<Outcome, size_t> counts;
+  for (const LinkResult& link : links) ++counts[link.outcome];
+  std::vector<std::string> parts;
+  for (const auto& [outcome, count] : counts)
+    parts.push_back(fmt::format("{} {}", count, outcome == Outcome::NotApplicable ? "not tested" : name(outcome)));
+  return fmt::format("{}: {}.", counted(links.size(), "directed link"), join(parts, ", "));
+}
+
+Html firstWrongCopy(const std::vector<LinkResult>& links) {
+  for (const LinkResult& link : links) {
+    for (const CopyResult& copy : link.wrong) {
+      if (!copy.mismatch) continue;
+      return Html("<p>First wrong copy: {} → {}, {} by {}. At offset {}, expected {}, found {}{}.</p>", link.link[0],
+                  link.link[1], formatSize(copy.bytes), name(copy.method), copy.mismatch->first_offset,
+                  copy.mismatch->expected, copy.mismatch->found,
+                  copy.mismatch->untouched ? ": nothing was written there" : "");
+    }
+  }
+  return {};
+}
+
+Html mapOfLogs(const std::vector<PeerCopy>& copies) {
+  std::vector<LinkResult> results;
+  std::set<int> ends;
+  double fastest = 0;
+  for (const PeerCopy& copy : copies) {
+    results.push_back({copy.link, copy.wrong ? Outcome::Corrupt : Outcome::Pass, {}, {{"", copy.direct_gbps}}});
+    ends.insert(copy.link.begin(), copy.link.end());
+    fastest = std::max(fastest, copy.direct_gbps);
+  }
+  Links links;
+  for (const LinkResult& result : results) {
+    if (isFailure(result.outcome) || !links.contains(result.link)) links[result.link] = &result;
+  }
+  std::vector<int> numbers(ends.begin(), ends.end());
+  numbers.resize(std::min(numbers.size(), kMostRanks));
+  return heatMap(links, numbers, fastest,
+                 "GB/s, as the input gives and numbers them. A rate does not show correct data.");
+}
+
+}  // namespace
+
+Html matrixSection(const Report& report, const Suspects& suspects) {
+  const Evidence& evidence = report.evidence;
+  if (evidence.links.empty() && evidence.logs && !evidence.logs->copies.empty())
+    return mapOfLogs(evidence.logs->copies);
+  if (evidence.links.empty()) return note("No copy between two GPUs was tested.");
+  Links links;
+  double fastest = 0;
+  for (const LinkResult& link : evidence.links) {
+    links[link.link] = &link;
+    fastest = std::max(fastest, link.bestGbps());
+  }
+  const std::vector<std::string> hosts = suspects.hostsByInterest();
+  // One host beyond the suspects, to compare them with.
+  const auto shown = firstOf(hosts, std::min(suspects.hosts.size() + 1, kMostMaps));
+  Html maps;
+  for (const std::string& host : shown) {
+    std::vector<int> ranks;
+    for (const RankFacts* rank : suspects.ranksToShow(evidence, host, kMostRanks)) ranks.push_back(rank->rank);
+    const size_t all = std::ranges::count(evidence.ranks, host, &RankFacts::host);
+    maps += heatMap(links, ranks, fastest,
+                    all > ranks.size() ? fmt::format("{}, {} of {} ranks", host, ranks.size(), all) : host);
+  }
+  Html html("<p>{}</p>{}<div class='maps'>{}</div>", tally(evidence.links), firstWrongCopy(evidence.links), maps);
+  html += note(
+      "GB/s from the row's rank to the column's memory, without NCCL; darker is faster. ! slow; WRONG wrong data; "
+      "none: no peer access; ? not tested.");
+  if (shown.size() < hosts.size()) html += note(fmt::format("Shown: {} of {} hosts.", shown.size(), hosts.size()));
+  return html;
+}
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,129 @@
+#include <algorithm>
+#include <bit>
+
+#include "model/text.hpp"
+#include "report/layout.hpp"
+#include "report/page/sections.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+constexpr size_t kMostSingleRanks = 16;
+constexpr size_t kMostRows = 32;
+constexpr size_t kMostIncidents = 3;
+constexpr double kTrackWidth = 380;
+
+/// The way through a trial in squares: start, init, one for each power of two of the sweep, teardown.
+class Track {
+ public:
+  /// Without a workload, the way ends with the peer copies.
+  explicit Track(const Workload* workload) : workload_(workload) {
+    if (workload != nullptr) squares_ = 4 + std::max(0, doublings(workload->max_bytes));
+  }
+
+  [[nodiscard]] Html bar(const RankGroup& group) const {
+    const int reached = squareOf(group.step);
+    const bool waits = group.role == Role::Waiting || group.role == Role::LostPeer;
+    const double width = kTrackWidth / squares_;
+    Html shapes;
+    for (int square = 0; square < squares_; ++square) {
+      const bool stopped = square == reached && group.role != Role::Finished;
+      const char* look = square <= reached ? "done" : "todo";
+      if (stopped) look = waits ? "waits" : "solid";
+      shapes.add("<rect class='{}' x='{:.1f}' y='2' width='{:.1f}' height='14'/>", look, 1 + square * width, width - 3);
+      if (!stopped) continue;
+      shapes.add("<text class='{}' x='{:.1f}' y='13'>{}</text>", waits ? "" : "on", (square + 0.5) * width - 0.5,
+                 waits ? "•" : "✕");
+    }
+    return drawing(kTrackWidth, 18, describe(group.step), shapes);
+  }
+
+  [[nodiscard]] std::string legend() const {
+    if (workload_ == nullptr) return "start, peer copies";
+    return fmt::format("start, init, {} … {}, teardown", formatSize(workload_->min_bytes),
+                       formatSize(workload_->max_bytes));
+  }
+
+ private:
+  [[nodiscard]] int doublings(uint64_t bytes) const {
+    return std::countl_zero(workload_->min_bytes) - std::countl_zero(bytes);
+  }
+
+  [[nodiscard]] int squareOf(const Step& step) const {
+    if (workload_ == nullptr) return step.activity >= Activity::PeerCopy ? 1 : 0;
+    if (step.activity == Activity::Teardown) return squares_ - 1;
+    if (step.activity == Activity::Collective) return std::clamp(2 + doublings(step.bytes), 2, squares_ - 2);
+    return step.activity == Activity::Init ? 1 : 0;
+  }
+
+  const Workload* workload_;
+  int squares_ = 2;
+};
+
+/// A few ranks get a row each; many share the row of their state.
+std::vector<RankGroup> rowsOf(const std::vector<RankGroup>& groups) {
+  std::vector<RankGroup> singles;
+  for (const RankGroup& group : groups) {
+    if (singles.size() + group.ranks.size() > kMostSingleRanks) return groups;
+    for (int rank : group.ranks) singles.push_back({group.role, group.step, group.message, {rank}});
+  }
+  std::ranges::sort(singles, {}, &RankGroup::ranks);
+  return singles;
+}
+
+Html progressTable(const Evidence& evidence, const std::string& title, const std::vector<RankGroup>& groups,
+                   const Track& track) {
+  const std::vector<RankGroup> all = rowsOf(groups);
+  Html rows;
+  for (const RankGroup& group : firstOf(all, kMostRows)) {
+    const std::vector<std::string> hosts = evidence.hostsOf(group.ranks);
+    std::string where = hosts.size() == 1 ? hosts[0] : counted(hosts.size(), "host");
+    if (group.ranks.size() > 1) where = counted(group.ranks.size(), "rank") + ", " + where;
+    rows.add("<tr><td>{} <span class='note'>{}</span></td><td style='width:40%'>{}</td>", formatRanges(group.ranks, 4),
+             where, track.bar(group));
+    rows.add("<td style='width:36%'><span class='{}'>{}</span>: {} <span class='note'>{}</span></td></tr>",
+             group.role < Role::LostPeer ? "bad" : "", name(group.role), describe(group.step),
+             shortened(group.message, 300));
+  }
+  Html html("<h3>{}</h3><table><thead><tr><th>Rank</th><th>{}</th><th>Last step</th></tr></thead>{}</table>", title,
+            track.legend(), rows);
+  if (all.size() > kMostRows) html += note(fmt::format("evidence/steps.txt has all {} states.", all.size()));
+  return html;
+}
+
+Html watchdogTable(const std::vector<WatchdogReport>& reports) {
+  Html rows;
+  for (const WatchdogReport& one : firstOf(reports, kMostRows)) {
+    rows.add("<tr><td>{}</td><td><code>{}</code></td></tr>", formatRanges(one.seen.ranks, 4), describe(one.seen.first));
+  }
+  return Html("<table><thead><tr><th>Ranks</th><th>What PyTorch's watchdog said</th></tr></thead>{}</table>", rows);
+}
+
+std::string titleOf(const Incident& incident) {
+  const std::string symptom = describeSymptom(incident);
+  if (incident.outcome != Outcome::Hang) return symptom;
+  return fmt::format("{}: no progress for {:.1f} s", symptom, incident.waited_seconds);
+}
+
+}  // namespace
+
+Html progressSection(const Report& report) {
+  const Evidence& evidence = report.evidence;
+  Html html;
+  for (const Incident& incident : firstOf(evidence.incidents, kMostIncidents))
+    html += progressTable(evidence, titleOf(incident), incident.groups, Track(nullptr));
+  if (const Trial* failure = evidence.firstFailure()) {
+    html +=
+        progressTable(evidence, titleOf(*failure->incident), failure->incident->groups, Track(&failure->spec.workload));
+  }
+  if (evidence.plan && evidence.early_end && !evidence.early_end->last_steps.empty()) {
+    html +=
+        progressTable(evidence, "When the run ended", evidence.early_end->last_steps, Track(&evidence.plan->workload));
+  }
+  if (!html.empty())
+    return html += note("Filled: done. • Waiting there. ✕ Stopped or failed there. Empty: not reached.");
+  if (evidence.logs && !evidence.logs->watchdogs.empty()) return watchdogTable(evidence.logs->watchdogs);
+  return note(evidence.plan ? "No rank was seen to stall or fail." : "The input does not show each rank's progress.");
+}
+
+}  // namespace ncclprobe::report

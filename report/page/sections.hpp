@@ -1,0 +1,22 @@
+#pragma once
+
+#include "report/page/html.hpp"
+#include "report/suspects.hpp"
+
+// The parts of report.html. The size of each is bounded, whatever the rank count.
+namespace ncclprobe::report {
+
+Html verdictSection(const Report& report);
+Html topologySection(const Report& report, const Suspects& suspects);
+Html matrixSection(const Report& report, const Suspects& suspects);
+Html bandwidthSection(const Report& report);
+Html progressSection(const Report& report);
+Html trialsSection(const Report& report);
+Html stacksSection(const Report& report);
+Html logsSection(const Report& report);
+Html systemSection(const Report& report);
+
+/// One host's PCI tree, with the links between its GPUs.
+Html hostDrawing(const Evidence& evidence, const std::string& host, const Suspects& suspects);
+
+}  // namespace ncclprobe::report

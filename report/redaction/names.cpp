@@ -1,0 +1,124 @@
+#include "report/redaction/names.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "model/text.hpp"
+#include "report/redaction/addresses.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+using Marks = std::initializer_list<std::string_view>;
+
+constexpr size_t kMostWordBytes = 255;
+
+bool endsWithAny(std::string_view text, Marks marks) {
+  return std::ranges::any_of(marks, [&](std::string_view mark) { return text.ends_with(mark); });
+}
+
+bool listed(std::string_view list, std::string_view word) { return contains(list, " " + lowerCase(word) + " "); }
+
+/// Whether the text starts as the pattern does, in which '#' is a number.
+bool startsLike(std::string_view text, std::string_view pattern) {
+  for (char wanted : pattern) {
+    const size_t length =
+        wanted == '#' ? std::min(text.find_first_not_of("0123456789"), text.size()) : text.starts_with(wanted);
+    if (length == 0) return false;
+    text.remove_prefix(length);
+  }
+  return true;
+}
+
+/// The label, in lower case, of "label: WORD" or "label=WORD"; empty if there is none.
+std::string labelOf(std::string_view before) {
+  constexpr std::string_view kSetting = " set by environment to ";
+  const size_t end =
+      before.ends_with(kSetting) ? before.size() - kSetting.size() : before.find_last_not_of(" \t:=\"'") + 1;
+  if (!before.ends_with(kSetting) && before.find_first_of(":=", end) == std::string_view::npos) return "";
+  return lowerCase(before.substr(end - std::min<size_t>(end, 24), std::min<size_t>(end, 24)));
+}
+
+bool isHost(const Word& word, std::string_view label) {
+  const auto& [before, text, after] = word;
+  return startsLike(after, ":#:# [") || startsLike(after, ":#:# NCCL") ||               // NCCL's prefix
+         (before.ends_with('[') && startsLike(after, ":#]") && after.find(']') > 5) ||  // Open MPI's
+         (endsWithAny(before, {" on ", "  "}) && after.starts_with(" device ") &&
+          contains(before, " Pid ")) ||  // nccl-tests
+         after.starts_with(" kernel: ") ||
+         (before.ends_with("srun: error: ") && after.starts_with(": task")) ||
+         (before.ends_with(" ON ") && after.starts_with(" CANCELLED")) ||
+         endsWithAny(before, {"tcp://", " on node "}) ||
+         (before.ends_with('@') && (after.starts_with(":~") || after.starts_with(":/") || after.starts_with(" ~"))) ||
+         (endsWithAny(label, {"hostname", "_addr", "_host", "nodename", "nodelist", "_endpoint", "nccl_comm_id",
+                              "nccl_hostid"})) ||
+         (label.ends_with(" host") &&
+          contains(before.substr(before.size() - std::min<size_t>(before.size(), 6)), " : "));  // torchrun
+}
+
+}  // namespace
+
+Word wordAt(std::string_view text, size_t at) {
+  const auto inWord = [](char letter) { return isAlnum(letter) || letter == '.' || letter == '-' || letter == '_'; };
+  size_t end = at;
+  while (end < text.size() && end - at < kMostWordBytes && inWord(text[end])) ++end;
+  while (end > at && !isAlnum(text[end - 1])) --end;
+  const size_t context = std::min<size_t>(at, 80);
+  return {text.substr(at - context, context), text.substr(at, end - at), text.substr(end, 80)};
+}
+
+std::optional<NameKind> announcedKind(const Word& word) {
+  const std::string label = labelOf(word.before);
+  if (endsWithAny(label, {"serial number", "serial", "serial_number", "s/n"}) && word.text.size() >= 4)
+    return NameKind::Serial;
+  if (std::ranges::none_of(word.text, [](unsigned char letter) { return std::isalpha(letter) != 0; }))
+    return std::nullopt;
+  if (endsWithAny(word.before, {"/home/", "/homes/", "/users/", "/Users/", "/user/", "/u/", "/scratch/"}) ||
+      endsWithAny(label, {"user", "username", "logname"})) {
+    return NameKind::User;
+  }
+  if (word.after.starts_with('@')) {
+    const Word next = wordAt(word.after, 1);
+    if (isQualifiedHost(next.text) || isHost(next, "")) return NameKind::User;
+  }
+  return isHost(word, label) || isQualifiedHost(word.text) ? std::optional(NameKind::Host) : std::nullopt;
+}
+
+bool isCommonWord(std::string_view name) {
+  constexpr std::string_view kWords =
+      " a all an and at auto bin bus by cache channel cloud cluster comm compute config container copy cpu cuda data"
+      " default dev device docker driver env error fabric failed false file for from gpu gpus hang has home host hosts"
+      " ib in info init is it job kernel lib link links linux local log machine main master memory mpi mpirun nccl"
+      " ncclprobe net network nic no node nodes none not null nvidia nvlink of off on one or out p2p pass pci peer "
+      "probe"
+      " python rank ranks report ring root run server shared shm size slow socket srun stage switch system test the"
+      " time tmp to torch tree trial true ubuntu unknown user usr via vm warn with work worker ";
+  return name.size() < 2 || listed(kWords, name) || (name.size() < 6 && parseNumber<int>(name));
+}
+
+bool standsAsName(const Word& word, NameKind kind) {
+  if (announcedKind(word) == kind) return true;
+  const auto& [before, text, after] = word;
+  if (kind != NameKind::Host) return kind == NameKind::User && (before.ends_with('/') && after.starts_with('/'));
+  if (endsWithAny(before, {"-H ", "-w ", "@"}) || (startsLike(after, ":#") && !before.ends_with("evidence/")))
+    return true;
+  // "on link" names a host; "on link 0->1" does not.
+  const bool endsPhrase = after.empty() || contains(",;:.)\n", after.substr(0, 1));
+  return (before.ends_with(" on ") && !startsLike(after, " #")) ||
+         (endsPhrase && endsWithAny(before, {"host ", "hosts "}));
+}
+
+bool isQualifiedHost(std::string_view word) {
+  constexpr std::string_view kEndings =
+      " com net org edu gov mil io ai cloud internal local localdomain lan cluster corp intra hpc example invalid"
+      " at au be br ca ch cn cz de dk es eu fi fr hk il in it jp kr nl no nz ru se sg tw uk us ";
+  const size_t dot = word.rfind('.');
+  if (dot == std::string_view::npos || !listed(kEndings, word.substr(dot + 1))) return false;
+  const bool isPublic =
+      endsWithAny(word, {"docs.nvidia.com", "www.nvidia.com", "developer.nvidia.com", "pytorch.org", "github.com"});
+  const bool qualified =
+      word.find('.') < dot || endsWithAny(word, {".com", ".org", ".edu", ".local", ".lan", ".internal"});
+  return qualified && !isPublic && !word.starts_with("torch.");
+}
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,50 @@
+#include "report/suspects.hpp"
+
+#include <algorithm>
+
+namespace ncclprobe::report {
+
+Suspects::Suspects(const Report& report) {
+  const Evidence& evidence = report.evidence;
+  for (const Finding& finding : report.verdict.findings) {
+    if (finding.severity == Severity::Info || finding.untested) continue;
+    ranks.insert(finding.ranks.begin(), finding.ranks.end());
+    links.insert(finding.links.begin(), finding.links.end());
+    hosts.insert(finding.hosts.begin(), finding.hosts.end());
+  }
+  for (const LinkResult& link : evidence.links) {
+    if (isFailure(link.outcome) || link.outcome == Outcome::Slow) links.insert(link.link);
+  }
+  std::vector<int> involved(ranks.begin(), ranks.end());
+  for (const Link& link : links) involved.insert(involved.end(), link.begin(), link.end());
+  for (const std::string& host : evidence.hostsOf(involved)) hosts.insert(host);
+
+  std::set<std::string_view> seen;
+  const auto add = [&](const std::string& host) {
+    if (seen.insert(host).second) all_hosts.push_back(host);
+  };
+  for (const RankFacts& rank : evidence.ranks) add(rank.host);
+  if (evidence.ranks.empty() && evidence.logs) std::ranges::for_each(evidence.logs->hosts, add);
+}
+
+std::vector<std::string> Suspects::hostsByInterest() const {
+  std::vector<std::string> ordered = all_hosts;
+  std::ranges::stable_partition(ordered, [&](const std::string& host) { return hosts.contains(host); });
+  return ordered;
+}
+
+std::vector<const RankFacts*> Suspects::ranksToShow(const Evidence& evidence, const std::string& host,
+                                                    size_t most) const {
+  std::vector<const RankFacts*> shown;
+  for (const RankFacts& rank : evidence.ranks) {
+    if (rank.host == host) shown.push_back(&rank);
+  }
+  std::set<int> marked = ranks;
+  for (const Link& link : links) marked.insert(link.begin(), link.end());
+  std::ranges::stable_partition(shown, [&](const RankFacts* rank) { return marked.contains(rank->rank); });
+  shown.resize(std::min(most, shown.size()));
+  std::ranges::sort(shown, {}, &RankFacts::rank);
+  return shown;
+}
+
+}  // namespace ncclprobe::report

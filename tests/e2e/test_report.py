@@ -1,0 +1,216 @@
+"""The folder, the page, the bundle, --redact and diff."""
+
+import gzip
+import json
+import re
+import subprocess
+import tarfile
+
+from .harness import ProbeTest
+from .reports import BUNDLE, SAMPLE, Page, chromium, grown, pack, sample, unpacked
+
+DOCUMENTS = {"report.json", "report.html", "ISSUE.md", "reproduce.sh"}
+SECTIONS = ["verdict", "topology", "p2p", "bandwidth", "progress", "trials", "stacks", "logs", "system"]
+VERDICT = ("status", "findings", "workaround", "reproducer")
+HOSTILE = "x'\"><script>alert(1)</script><img src=x>```\n# $(touch pwned) `touch pwned` \x1b]0;t\x07"
+LOG = b"""oak7:11:12 [0] NCCL INFO Bootstrap: Using eth0:10.20.30.40<0>
+oak7:11:12 [0] NCCL INFO NCCL_TOPO_FILE set by environment to /home/alice/topo.xml
+elm9:11:12 [0] NCCL INFO GID fe80::c42:a1ff:fe00:1122 MAC 0c:42:a1:00:11:22 HF_TOKEN=hunter2
+MASTER_ADDR=oak7.secretlab.example.com GPU-12345678-abcd-abcd-abcd-123456789abc
+    Serial Number                         : 1320221098765
+elm9:11:12 [0] misc/socket.cc:1 NCCL WARN socketStartConnect: Connect to 10.20.30.40<4567> failed : No route to host
+"""
+
+
+class ReportTest(ProbeTest):
+    def written(self, source, *flags):
+        """Runs analyze --out on a path, or on a report's JSON."""
+        if isinstance(source, dict):
+            text, source = json.dumps(source, sort_keys=True), self.new_folder() / "report.json"
+            source.write_text(text)
+        run = self.ncclprobe("analyze", source, "--out", "out", *flags)
+        self.assertIn("to send", run.stdout, run.output)
+        return run
+
+    def opened(self, path):
+        return json.loads(self.ncclprobe("analyze", "--json", path).stdout)
+
+    def assert_same_verdict(self, one, other):
+        self.assertEqual([one[key] for key in VERDICT], [other[key] for key in VERDICT])
+
+
+class Folder(ReportTest):
+    def test_a_failure_leaves_a_bundle_whose_script_fails_again(self):
+        run = self.simulate("hang,transport=p2p", "--no-bisect", ranks=2)
+        out = run.folder / "out"
+        self.assertEqual({path.name for path in out.iterdir()}, DOCUMENTS | {"evidence", BUNDLE})
+        self.assertIn(f"out/report.html; to send: out/{BUNDLE}", run.stdout)
+        files = unpacked(out)
+        self.assertEqual(set(files), {"report.json", *run.report["files"]} - {BUNDLE})
+        self.assertEqual([name for name, text in files.items() if b"SIMULATED" not in text], ["report.json"])
+        self.assert_same_verdict(self.opened(out / BUNDLE), run.report)
+        answers = re.split(r"^### .*\n", files["ISSUE.md"].decode(), flags=re.MULTILINE)[1:]
+        expected = ["hang", "rank-0.log", "--simulate", "2.27.7+cuda", "2 ranks", "NCCL WARN"]
+        for answer, word in zip(answers, expected, strict=True):
+            self.assertIn(word, answer)
+        self.assertEqual(self.start([out / "reproduce.sh"]).finish().code, 2)
+
+        self.ncclprobe("--simulate", "healthy", "--out", "out", "--overwrite", folder=run.folder)
+        self.assertEqual({path.name for path in out.iterdir()}, {"report.json", "report.html", "evidence"})
+
+    def test_files_of_others_are_never_overwritten(self):
+        for name in ("report.html", "ISSUE.md", "reproduce.sh", BUNDLE):
+            folder = self.new_folder()
+            (folder / name).write_text("mine")
+            run = self.ncclprobe("analyze", SAMPLE, "--out", folder, "--overwrite")
+            self.assertEqual((run.code, (folder / name).read_text()), (3, "mine"))
+
+    def test_schema_1_opens_whole(self):
+        def assert_holds(new, old, where):
+            if isinstance(old, dict | list):
+                for key in old if isinstance(old, dict) else range(len(old)):
+                    assert_holds(new[key], old[key], f"{where}/{key}")
+            else:
+                self.assertEqual(new, old, where)
+
+        assert_holds(self.opened(SAMPLE / "report.json"), sample(), "report")
+        assert_holds(self.opened(SAMPLE / BUNDLE), json.loads(unpacked(SAMPLE)["report.json"]), "bundle")
+        again = unpacked(self.written(SAMPLE / BUNDLE).folder / "out")
+        self.assertEqual(again["evidence/trial-1/rank-0.log"], unpacked(SAMPLE)["evidence/trial-1/rank-0.log"])
+
+    def test_hostile_text_stays_text(self):
+        report = sample()
+        report = json.loads(json.dumps(report).replace(report["ranks"][0]["host"], json.dumps(HOSTILE)[1:-1]))
+        report["ranks"][0]["settings"]["NCCL_X"] = report["findings"][0]["title"] = report["version"] = HOSTILE
+        report["reproducer"]["command"] = "printf %s '" + HOSTILE.replace("'", "'\\''") + "' ; $(touch pwned)"
+        log = self.new_folder() / "job.log"
+        log.write_text("a:1:1 [0] x.cc:1 NCCL WARN " + HOSTILE)
+        for run in (self.written(log), self.written(report)):
+            out = run.folder / "out"
+            page = Page((out / "report.html").read_text())
+            self.assertEqual(page.all("script") + page.all("img"), [])
+            self.assertIn("<script>alert(1)</script>", page.text)
+            issue = (out / "ISSUE.md").read_text()
+            prose = re.sub(r"^(`{3,})text\n.*?^\1$", "", issue, flags=re.DOTALL | re.MULTILINE)
+            self.assertNotRegex(re.sub(r"(`+)(?!`).*?(?<!`)\1(?!`)", "", prose), "<script|pwned")
+            script = subprocess.run([out / "reproduce.sh"], cwd=out, capture_output=True, text=True, check=False)
+            self.assertFalse((out / "pwned").exists())
+            diff = self.ncclprobe("diff", SAMPLE, out).output
+            self.assertNotIn("\x1b", run.output + diff + issue + page.text + (out / "reproduce.sh").read_text())
+        self.assertEqual(script.stdout, HOSTILE + ";$(touchpwned)")
+
+
+class Archives(ReportTest):
+    def test_an_archive_of_logs_is_read_as_logs(self):
+        folder = self.new_folder()
+        (folder / "job.log").write_bytes(LOG)
+        packed = self.opened(pack(folder / "logs.tar.gz", {"logs/job.log": LOG}))
+        self.assertEqual(packed["findings"][0]["id"], self.opened(folder / "job.log")["findings"][0]["id"])
+        self.assertIn("logs.tar.gz/logs/job.log:6", json.dumps(packed["findings"]))
+
+    def test_bad_archives_are_refused(self):
+        folder = self.new_folder()
+        whole = (SAMPLE / BUNDLE).read_bytes()
+        huge = tarfile.TarInfo("huge.log")
+        huge.size = 2 << 30
+        cases = [
+            (pack(folder / "up", {"a/../../x.log": LOG}).read_bytes(), "leaves its folder"),
+            (pack(folder / "absolute", {f"{folder}/x.log": LOG}).read_bytes(), "leaves its folder"),
+            (gzip.compress(huge.tobuf()), "more than 1 GiB"),
+            (gzip.compress(tarfile.TarInfo("empty").tobuf() * 65537), "more than 65536 entries"),
+            (whole[: len(whole) // 2], "cut off"),
+            (whole[:-6], "cut off"),
+        ]
+        for content, complaint in cases:
+            (folder / "case.tar.gz").write_bytes(content)
+            run = self.ncclprobe("analyze", folder / "case.tar.gz")
+            self.assertEqual(run.code, 3)
+            self.assertIn(complaint, run.stderr)
+
+    def test_a_report_brings_in_no_file_from_outside_its_folder(self):
+        folder = self.new_folder()
+        (folder / "private").write_text("mine")
+        (folder / "in/evidence/a").mkdir(parents=True)
+        (folder / "in/evidence/a/link.log").symlink_to(folder / "private")
+        report = sample() | {"files": ["evidence/a/link.log", "evidence/../../private"]}
+        (folder / "in/report.json").write_text(json.dumps(report, sort_keys=True))
+        files = unpacked(self.written(folder / "in").folder / "out")
+        self.assertEqual([name for name, text in files.items() if text.startswith(b"mine")], [])
+
+
+class Redaction(ReportTest):
+    def assert_absent(self, out, words):
+        everything = gzip.decompress((out / BUNDLE).read_bytes()).decode()
+        everything += (out / "report.html").read_text() + (out / "ISSUE.md").read_text()
+        self.assertEqual([word for word in words if word in everything], [])
+
+    def test_a_run(self):
+        setting = {"NCCL_TOPO_FILE": "/home/alice/topo.xml", "NCCL_COMM_HINT": "10.20.30.40"}
+        run = self.simulate("hosts=2;hang,transport=ib", "--redact", "--no-bisect", environment=setting)
+        uuids = [rank["gpu_uuid"] for rank in run.report["ranks"]]
+        self.assert_absent(run.folder / "out", ["simhost", "alice", "10.20.30", *uuids])
+        shared = self.opened(run.folder / "out" / BUNDLE)
+        self.assertEqual([rank["host"] for rank in shared["ranks"]], ["host-1", "host-1", "host-2", "host-2"])
+        self.assertEqual([finding["id"] for finding in shared["findings"]], run.ids)
+        self.assertIn(b"host-2:", unpacked(run.folder / "out")["evidence/trial-1/rank-2.log"])
+
+    def test_the_inputs_of_analyze(self):
+        log = self.new_folder() / "alice-oak7.log"
+        private = ["oak7", "elm9", "secretlab", "alice", "10.20.30", "fe80", "0c:42", "12345678-", "1320221098765"]
+        for content in (LOG, LOG.decode().encode("utf-16")):
+            log.write_bytes(content)
+            out = self.written(log, "--redact").folder / "out"
+            self.assert_absent(out, [*private, "hunter2"])
+            self.assertIn(b"No route to host", unpacked(out)["evidence/inputs/1.log"])
+        self.assert_absent(self.written(log).folder / "out", ["hunter2"])
+        self.assertIn("needs --out", self.ncclprobe("analyze", log, "--redact").stderr)
+
+    def test_a_host_named_like_a_word_damages_nothing(self):
+        original = sample()
+        for host in ("n1", "vm", "gpu", "link", "hang", "status"):
+            report = json.loads(json.dumps(original).replace(original["ranks"][0]["host"], host))
+            shared = self.opened(self.written(report, "--redact").folder / "out" / BUNDLE)
+            self.assert_same_verdict(shared, original)
+            self.assertEqual((shared["stages"], shared["ranks"][0]["host"]), (original["stages"], "host-1"))
+
+
+class Diff(ReportTest):
+    def test_what_changed(self):
+        good = self.simulate("healthy", ranks=2).folder / "out"
+        bad = self.simulate("hang,transport=p2p", "--no-bisect", ranks=2, environment={"NCCL_PROTO": "Simple"})
+        run = self.ncclprobe("diff", "--json", good, bad.folder / "out" / BUNDLE)
+        found = {one["what"]: (one["good"], one["bad"]) for one in json.loads(run.stdout)["differences"]}
+        self.assertEqual(run.code, 1)
+        self.assertEqual(found["verdict"], ("healthy", "failed"))
+        self.assertEqual(found["collective"], ("pass", "hang"))
+        self.assertEqual(found["NCCL_PROTO"], ("unset", "Simple"))
+        self.assertEqual((found["p2p-broken"][0], found["2 links"][1]), ("absent", "corrupt"))
+        self.assertEqual(self.ncclprobe("diff", good, good / "report.json").code, 0)
+        self.assertIn("holds no report", self.ncclprobe("diff", good, good / "evidence").stderr)
+
+
+class Browser(ReportTest):
+    MEASURE = """<iframe src='out/report.html' width=1100 onload="
+        const page = contentDocument.documentElement;
+        document.title = [page.scrollWidth - page.clientWidth, page.scrollHeight].join()"></iframe>"""
+
+    def test_the_page_fits_a_laptop_and_prints(self):
+        for hosts in (1, 512):
+            folder = self.written(grown(sample(), hosts)).folder
+            address = (folder / "out/report.html").as_uri()
+            page = Page(chromium(self, "--dump-dom", address))
+            self.assertEqual([section["id"] for section in page.all("section")], SECTIONS)
+            self.assertEqual(page.text.count("SIMULATED"), len(SECTIONS))
+            self.assertEqual((len(page.all("td", "bad")) > 0, page.all("script")), (True, []))
+            self.assertIn("Dashed arcs: bad link", page.text)
+            links = [attrs.get("href", attrs.get("src", "#")) for _, attrs in page.elements]
+            self.assertEqual([link for link in links if not link.startswith("#")], [])
+
+            (folder / "measure.html").write_text(self.MEASURE)
+            frame = (folder / "measure.html").as_uri()
+            measured = chromium(self, "--allow-file-access-from-files", "--dump-dom", frame)
+            overflow, height = map(int, re.search(r"<title>(.*?)</title>", measured)[1].split(","))
+            self.assertEqual(overflow, 0)
+            self.assertIn(height, range(1000, 8000))
+        chromium(self, f"--print-to-pdf={folder / 'report.pdf'}", address)
+        self.assertIn(len(re.findall(rb"/Type /Page\b", (folder / "report.pdf").read_bytes())), range(2, 10))

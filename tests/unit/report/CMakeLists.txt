@@ -1,0 +1,1 @@
+ncclprobe_unit_tests(report ncclprobe_report ncclprobe_evidence)

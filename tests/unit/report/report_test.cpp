@@ -1,0 +1,141 @@
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <random>
+
+#include "evidence/inputs.hpp"
+#include "evidence/worker_log.hpp"
+#include "model/text.hpp"
+#include "report/bundle.hpp"
+#include "report/difference.hpp"
+#include "report/issue.hpp"
+#include "report/page/html.hpp"
+#include "report/page/page.hpp"
+#include "report/redaction/redactor.hpp"
+#include "report/report_folder.hpp"
+#include "report/verdict.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+/// Hosts of 8 GPUs, whose identifiers and rates are random, as real ones are to a compressor. The last host is at
+/// fault.
+Report cluster(int hosts) {
+  std::mt19937_64 random(hosts);
+  const auto rate = [&] { return std::uniform_real_distribution(23.0, 25.0)(random); };
+  Report report{.complete = true, .verdict = {.status = Status::Failed}, .evidence = {.plan = Plan{}}};
+  Evidence& evidence = report.evidence;
+  for (int rank = 0; rank < hosts * 8; ++rank) {
+    if (rank % 8 == 0) evidence.hosts.push_back({.name = fmt::format("node{}", rank / 8), .kernel_module = "550.90"});
+    HostFacts& host = evidence.hosts.back();
+    const std::string uuid = fmt::format("GPU-{:016x}{:016x}", random(), random());
+    host.gpus.push_back({.index = rank % 8, .name = "H100", .uuid = uuid});
+    evidence.ranks.push_back({rank, host.name, rank % 8, {}, {.gpu_name = "H100", .gpu_uuid = uuid}});
+    for (int peer = rank / 8 * 8; peer < rank / 8 * 8 + 8; ++peer) {
+      if (peer != rank) evidence.links.push_back({{rank, peer}, Outcome::Pass, {}, {{"copy-engine", rate()}}, rate()});
+    }
+  }
+  evidence.links.back().outcome = Outcome::Corrupt;
+  report.verdict.findings = {{.id = "p2p-broken", .title = "a link is broken", .links = {evidence.links.back().link}}};
+  return report;
+}
+
+void addNoisyLogs(Report& report, int logs, size_t bytes) {
+  std::mt19937_64 random(logs);
+  for (int log = 0; log < logs; ++log) {
+    std::string text(bytes, ' ');
+    for (char& letter : text) letter = static_cast<char>(random());
+    report.evidence.attachments.push_back({fmt::format("trial-1/rank-{}.log", log), std::move(text)});
+  }
+}
+
+Report reopened(const std::string& bundle) {
+  const std::filesystem::path path = testing::TempDir() + fmt::format("bundle-{}.tar.gz", getpid());
+  writeAtomically(path, bundle);
+  evidence::Inputs inputs = evidence::readInputs({path});
+  std::filesystem::remove(path);
+  return std::move(inputs.reports.at(0));
+}
+
+TEST(Bundle, FitsAtAnyRankCountAndKeepsTheCulprit) {
+  for (int hosts : {512, 5120}) {
+    Report report = cluster(hosts);
+    addNoisyLogs(report, 28, 1 << 20);
+    const Files documents{{kPageFile, pageText(report)}, {kIssueFile, issueText(report)}};
+    EXPECT_LT(documents.at(kPageFile).size(), 4'000'000);
+    EXPECT_LT(documents.at(kIssueFile).size(), 65'536);
+    const std::string bundle = makeBundle(report, documents);
+    EXPECT_LT(bundle.size(), 25'000'000);
+
+    const Report opened = reopened(bundle);
+    EXPECT_EQ(verdictText(opened), verdictText(report));
+    EXPECT_EQ(opened.evidence.ranks.size(), report.evidence.ranks.size());
+    EXPECT_EQ(opened.evidence.links.back().outcome, Outcome::Corrupt);
+    EXPECT_TRUE(contains(join(opened.omitted, "\n"), "the middle of"));
+    EXPECT_EQ(contains(join(opened.omitted, "\n"), "inventory and links"), hosts > 512);
+  }
+}
+
+TEST(Bundle, LeavesNothingOutOfASmallReportAndRefusesTheImpossible) {
+  EXPECT_TRUE(reopened(makeBundle(cluster(2), {})).omitted.empty());
+  EXPECT_THROW(makeBundle(cluster(1), {}, 100), Error);
+}
+
+TEST(Diff, IsShortForALargeClusterAndIgnoresNoise) {
+  const Report good = cluster(512);
+  Report bad = good;
+  for (LinkResult& link : bad.evidence.links) link.gbps.begin()->second *= link.link[0] < 16 ? 0.5 : 0.9;
+  for (RankFacts& rank : bad.evidence.ranks) rank.settings["NCCL_HOSTID"] = rank.host;
+  bad.evidence.hosts[7].kernel_module = "535.104";
+  const auto found = differences(good, bad);
+  ASSERT_EQ(found.size(), 3);
+  EXPECT_EQ(join({found[0].what, found[0].good, found[0].bad, found[0].where}, "|"), "Driver|550.90|535.104|node7");
+  EXPECT_TRUE(found[1].bad.ends_with("508 other values"));
+  EXPECT_EQ(found[2].what, "112 links");
+}
+
+TEST(Html, EscapesTextButNotMarkup) {
+  EXPECT_EQ(Html("<p title='{}'>{}{}</p>", "'\"", Html("<b>{}</b>", "<&\x1b"), 3).markup(),
+            "<p title='&#39;&#34;'><b>&#60;&#38;\\x1b</b>3</p>");
+}
+
+std::string redact(const std::string& text, const std::vector<std::string>& hosts = {}) {
+  Redactor redactor;
+  for (const std::string& host : hosts) redactor.learn(NameKind::Host, host);
+  redactor.learnFrom(text);
+  return redactor.text(text);
+}
+
+TEST(Redactor, GivesEverySpellingOneAlias) {
+  EXPECT_EQ(redact("n1 n1.lab.example.com n10 nccl-n1-7.log n[1-3]", {"n1"}),
+            "host-1 host-1 n10 nccl-host-1-7.log hosts-1");
+  EXPECT_EQ(redact("eth0:10.1.2.3<0> 10.1.2.9:80 10.4.0.1. ::ffff:10.1.2.3"),
+            "eth0:ipv4-1-1<0> ipv4-1-2:80 ipv4-2-1. ipv4-1-1");
+  EXPECT_EQ(redact("ib0:fe80::1:2%ib0 fe80:0000:0000:0000:0000:0000:0001:0002 [fd00::7]:80"),
+            "ib0:ipv6-1%ib0 ipv6-1 [ipv6-2]:80");
+  EXPECT_EQ(redact("0C:42:a1:00:11:22 enx0c42a1001122 Port GUID: 0x0c42a10300173ac8"), "mac-1 mac-1 Port GUID: guid-1");
+  EXPECT_EQ(redact("GPU-12345678-abcd-abcd-abcd-123456789abc Serial Number : 1320221 (1320221)"),
+            "GPU-uuid-1 Serial Number : serial-1 (serial-1)");
+  EXPECT_EQ(redact("/home/ada/x ada \x1b[1moak\x1b[0m:1:2 [0] NCCL INFO oak"),
+            "/home/user-1/x user-1 host-1:1:2 [0] NCCL INFO host-1");
+}
+
+TEST(Redactor, LeavesWordsAndVersionsAlone) {
+  const std::string plain =
+      "0000:3b:00.0 12:30:45 c10d::Work std::bad_alloc libcudnn.so.9.1.0.70 127.0.0.1 550.90.07 torch.distributed.nn "
+      "gpu-lost on link 0->1, the link of a gpu [common.cu:401]";
+  EXPECT_EQ(redact(plain, {"gpu", "link"}), plain);
+  EXPECT_EQ(redact("link:5:5 [0] NCCL INFO a link fails on link", {"link"}),
+            "host-1:5:5 [0] NCCL INFO a link fails on host-1");
+}
+
+TEST(WorkerLog, LosesItsSecretsAndNothingElse) {
+  evidence::WorkerLog log;
+  log.append("a:1:1 [0] x.cc:1 NCCL WARN HF_TOKEN=hunter2\nnext line\n");
+  EXPECT_EQ(log.text(), "a:1:1 [0] x.cc:1 NCCL WARN HF_TOKEN=(removed)\nnext line\n");
+  EXPECT_TRUE(log.digest().warnings.at(0).ends_with("(removed)"));
+}
+
+}  // namespace
+}  // namespace ncclprobe::report

@@ -12,6 +12,7 @@ int probeCommand(const Arguments& arguments);
 int analyzeCommand(const Arguments& arguments);
 int watchCommand(const Arguments& arguments);
 int diffCommand(const Arguments& arguments);
+int replayCommand(const Arguments& arguments);
 int explainCommand(const Arguments& arguments);
 int summaryCommand(const Arguments& arguments);
 

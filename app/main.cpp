@@ -15,9 +15,10 @@ namespace {
 
 std::map<std::string, int (*)(const Arguments&)> allCommands() {
   return {
-      {"analyze", analyzeCommand},      {"diff", diffCommand},   {"explain", explainCommand},
-      {"summary", summaryCommand},      {"watch", watchCommand}, {kWorkerRole, workerCommand},
-      {kUnwinderRole, unwinderCommand},
+      {"analyze", analyzeCommand},  {"diff", diffCommand},
+      {"explain", explainCommand},  {"summary", summaryCommand},
+      {"watch", watchCommand},      {"replay", replayCommand},
+      {kWorkerRole, workerCommand}, {kUnwinderRole, unwinderCommand},
   };
 }
 

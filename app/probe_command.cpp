@@ -1,3 +1,5 @@
+#include "app/probe_command.hpp"
+
 #include <fmt/core.h>
 
 #include "app/console.hpp"
@@ -11,12 +13,6 @@ namespace ncclprobe::app {
 namespace {
 
 constexpr int kSimulatedRanks = 4;
-
-std::string commandLine(const Arguments& arguments) {
-  std::string line = "ncclprobe";
-  for (const std::string& argument : arguments) line += " " + shellQuote(argument);
-  return line;
-}
 
 /// Empty: each worker finds the one that the user's job would load.
 std::string ncclToTest(const ProbeOptions& options) {
@@ -32,6 +28,7 @@ repro::StandIn simulatedRank(const std::string& spec, const repro::Seat& seat) {
 
 int localRanks(const ProbeOptions& options, const repro::Mission& mission) {
   if (options.local_ranks) return *options.local_ranks;
+  if (mission.prepare) return mission.local_ranks;
   if (options.simulate) return kSimulatedRanks;
   const Seconds cap = std::min(repro::deadlinesFor(mission.plan, 1).init, Seconds(mission.plan.budget / 3));
   return std::max(1, repro::countVisibleGpus(mission, cap));
@@ -39,14 +36,23 @@ int localRanks(const ProbeOptions& options, const repro::Mission& mission) {
 
 }  // namespace
 
+std::string commandLine(const Arguments& arguments) {
+  std::string line = "ncclprobe";
+  for (const std::string& argument : arguments) line += " " + shellQuote(argument);
+  return line;
+}
+
 int probeCommand(const Arguments& arguments) {
-  repro::Mission mission{.environment = currentEnvironment()};
   const ProbeOptions options = parseProbeOptions(arguments);
   if (options.help || options.version) {
-    if (repro::launcherRank(mission.environment) == 0)
+    if (repro::launcherRank(currentEnvironment()) == 0)
       say(options.help ? probeHelp() : "ncclprobe " NCCLPROBE_VERSION "\n");
     return 0;
   }
+  launchProbe(options, arguments, {.environment = currentEnvironment()});
+}
+
+void launchProbe(const ProbeOptions& options, const Arguments& arguments, repro::Mission mission) {
   mission.launch = repro::detectLaunch(mission.environment, commandLine(arguments), options.local_ranks.has_value());
   if (mission.launch.launcher != Launcher::None && options.local_ranks > 1) {
     throw Error(ErrorKind::Usage, "-g, --ngpus: under a launcher it must be 1; start one rank for each GPU instead");

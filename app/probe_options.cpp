@@ -160,6 +160,16 @@ ProbeOptions parseProbeOptions(const Arguments& arguments) {
   return options;
 }
 
+std::vector<Flag> replayFlags(ProbeOptions& options) {
+  const std::vector<Flag> sweep = workloadFlags(options);
+  std::vector<Flag> flags = allFlags(options);
+  std::erase_if(flags, [&](const Flag& flag) {
+    const bool shapesSweep = flag.names != "simulate" && std::ranges::count(sweep, flag.names, &Flag::names) > 0;
+    return shapesSweep || flag.names == "min-busbw" || flag.names == "version";
+  });
+  return flags;
+}
+
 std::string probeHelp() {
   ProbeOptions unused;
   return R"(Usage: [mpirun -np N | srun --mpi=pmix] ncclprobe [OPTION]...

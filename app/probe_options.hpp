@@ -33,5 +33,7 @@ struct ProbeOptions {
 /// Throws ErrorKind::Usage.
 ProbeOptions parseProbeOptions(const Arguments& arguments);
 std::string probeHelp();
+/// The flags that make sense for a replay: all but those that shape the sweep.
+std::vector<Flag> replayFlags(ProbeOptions& options);
 
 }  // namespace ncclprobe::app

@@ -21,6 +21,7 @@ std::string ProbeOutput::begin(const Evidence& evidence) {
       complain(error.what());
     }
   }
+  if (folder_) invocation_.folder = folder_->path().string();
   if (invocation_.simulate) show("SIMULATED: no GPU is used, and nothing below describes this machine\n");
   checkpoint(evidence);
   return folder_ ? folder_->path().string() : "";

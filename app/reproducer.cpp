@@ -158,6 +158,22 @@ std::string ncclTestsCommand(const Evidence& evidence, const Trial& failure) {
   return commandLine(mpirunWords(hosts, perRank));
 }
 
+std::optional<Reproducer> replayReproducer(const Evidence& evidence, const Trial& failure,
+                                           const Invocation& invocation) {
+  if (invocation.folder.empty()) return std::nullopt;
+  const bool shrunk = &failure != evidence.firstFailure();
+  const std::string file = fmt::format("{}/evidence/{}", invocation.folder, shrunk ? kShrunkScriptFile : kScriptFile);
+  const TrialSpec& spec = failure.spec;
+  Reproducer reproducer{spec.ranks, failure.incident->at.bytes,
+                        probeCommand(evidence, spec, {"replay", file}, invocation)};
+  if (!shrunk || failure.incident->at.activity != Activity::Collective) return reproducer;
+  std::vector<int> inPlace(spec.workload.script->order.size(), -1);  // the words number ranks as the rest of the report
+  for (int rank : spec.ranks) inPlace[rank] = rank;
+  const Script script = excerpt(*spec.workload.script, spec.workload.calls, inPlace).script;
+  for (int call : script.allCalls()) reproducer.calls.push_back(script.describe(call));
+  return reproducer;
+}
+
 }  // namespace
 
 std::optional<Reproducer> makeReproducer(const Evidence& evidence, const Invocation& invocation) {
@@ -165,6 +181,7 @@ std::optional<Reproducer> makeReproducer(const Evidence& evidence, const Invocat
   const Trial* failure =
       evidence.search && evidence.search->smallest ? &*evidence.search->smallest : evidence.firstFailure();
   if (failure != nullptr && failure->incident->ranksIn(Role::Frozen).empty()) {
+    if (failure->spec.workload.script) return replayReproducer(evidence, *failure, invocation);
     const Step& at = failure->incident->at;
     Words flags = sweepWords(*failure);
     if (at.activity == Activity::Collective && at.collective != Collective::AllReduce)

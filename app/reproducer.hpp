@@ -14,6 +14,7 @@ struct Invocation {
   std::optional<std::string> simulate;
   int ranks = 1;
   std::string python;
+  std::string folder;  ///< The report's.
 };
 
 /// The smallest failure that was run, as a command for the user's launcher.

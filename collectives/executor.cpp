@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "collectives/peer_test.hpp"
+#include "collectives/player.hpp"
 #include "collectives/runner.hpp"
 
 namespace ncclprobe::collectives {
@@ -38,6 +39,7 @@ struct Executor::State {
   std::optional<PeerTest> peers;
   std::optional<Communicator> communicator;
   std::optional<Runner> runner;
+  std::optional<Player> player;
   bool sharing_allowed = false;
 
   void identify(const Request& request) {
@@ -125,10 +127,12 @@ struct Executor::State {
 
   void teardown() {
     progress.begin({.activity = Activity::Teardown, .phase = Phase::Calling});
+    if (player) player->close();
     if (const auto ending = std::exchange(communicator, std::nullopt)) {
       ending->nccl->call(ending->nccl->commDestroy, ending->handle);
     }
     runner.reset();
+    player.reset();
     progress.enter(Phase::Completed);
   }
 
@@ -156,6 +160,14 @@ struct Executor::State {
         return init(request);
       case Task::Sweep:
         return sweep(request, reply);
+      case Task::Split:
+        return player.emplace(*device, progress, resultOf(Task::Init, communicator), request.part).split();
+      case Task::Reserve:
+        reply.note = resultOf(Task::Split, player).reserve(identity);
+        return;
+      case Task::Replay:
+        reply.mismatch = resultOf(Task::Split, player).play(request.seed);
+        return;
       case Task::Teardown:
         return teardown();
       default:

@@ -24,7 +24,7 @@ void find(const SharedLibrary& library, NcclFunction<Signatures>&... functions) 
 Nccl::Nccl(const SharedLibrary& library) {
   require(library, getVersion_, getErrorString_, getUniqueId, commInitRank, commDestroy, commGetAsyncError, groupStart,
           groupEnd, allReduce, allGather, reduceScatter, broadcast, reduce, send, recv);
-  find(library, getLastError_, redOpCreatePreMulSum, redOpDestroy);
+  find(library, getLastError_, commSplit, redOpCreatePreMulSum, redOpDestroy);
 }
 
 int Nccl::version() const {

@@ -35,6 +35,7 @@ class Nccl {
 
   NcclFunction<abi::GetUniqueId> getUniqueId{"ncclGetUniqueId"};
   NcclFunction<abi::CommInitRank> commInitRank{"ncclCommInitRank"};
+  NcclFunction<abi::CommSplit> commSplit{"ncclCommSplit"};
   NcclFunction<abi::CommDestroy> commDestroy{"ncclCommDestroy"};
   NcclFunction<abi::CommGetAsyncError> commGetAsyncError{"ncclCommGetAsyncError"};
   NcclFunction<abi::RedOpCreatePreMulSum> redOpCreatePreMulSum{"ncclRedOpCreatePreMulSum"};

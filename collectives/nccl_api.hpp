@@ -26,6 +26,7 @@ using GetErrorString = const char*(Result);
 using GetLastError = const char*(Comm);
 using GetUniqueId = Result(UniqueId*);
 using CommInitRank = Result(Comm*, int ranks, UniqueId, int rank);
+using CommSplit = Result(Comm, int colour, int key, Comm*, void* config);
 using CommDestroy = Result(Comm);
 using CommGetAsyncError = Result(Comm, Result*);
 using RedOpCreatePreMulSum = Result(Op*, void* scalar, DataType, int residence, Comm);

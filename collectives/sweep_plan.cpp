@@ -7,6 +7,18 @@
 namespace ncclprobe::collectives {
 namespace {
 
+std::vector<uint64_t> countsOf(const Operation& operation, const std::vector<uint64_t>& sizes) {
+  std::vector<uint64_t> counts;
+  for (uint64_t size : sizes) {
+    const uint64_t count = countFor(operation.collective, operation.type, size, operation.communicator.ranks);
+    if (count > 0) counts.push_back(count);
+  }
+  if (counts.empty()) counts.push_back(1);
+  return counts;
+}
+
+}  // namespace
+
 std::optional<std::string> obstacleTo(const Operation& operation, const Identity& identity) {
   const DataType type = operation.type;
   const ReduceOp op = operation.op;
@@ -22,18 +34,6 @@ std::optional<std::string> obstacleTo(const Operation& operation, const Identity
   }
   return std::nullopt;
 }
-
-std::vector<uint64_t> countsOf(const Operation& operation, const std::vector<uint64_t>& sizes) {
-  std::vector<uint64_t> counts;
-  for (uint64_t size : sizes) {
-    const uint64_t count = countFor(operation.collective, operation.type, size, operation.communicator.ranks);
-    if (count > 0) counts.push_back(count);
-  }
-  if (counts.empty()) counts.push_back(1);
-  return counts;
-}
-
-}  // namespace
 
 SweepPlan planSweep(const Workload& workload, uint64_t seed, const Communicator& communicator,
                     const Identity& identity) {

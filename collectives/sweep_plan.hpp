@@ -14,6 +14,9 @@ struct SweepPlan {
   std::set<std::string> skipped;       ///< What cannot run here, and why.
 };
 
+/// Why this NCCL or GPU cannot run the operation, or its result cannot be verified.
+std::optional<std::string> obstacleTo(const Operation& operation, const Identity& identity);
+
 /// The same on all ranks, given equal NCCL versions and GPUs.
 SweepPlan planSweep(const Workload& workload, uint64_t seed, const Communicator& communicator,
                     const Identity& identity);

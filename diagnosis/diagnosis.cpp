@@ -12,7 +12,7 @@ namespace {
 std::vector<Rule> allRules() {
   std::vector<Rule> rules;
   for (auto family : {deviceRules, peerRules, settingRules, transportRules, networkRules, hostRules, callRules,
-                      logRules, culpritRules, symptomRules, runRules}) {
+                      logRules, culpritRules, symptomRules, runRules, replayRules}) {
     for (const Rule& rule : family()) rules.push_back(rule);
   }
   return rules;
@@ -42,7 +42,7 @@ void attachCauses(Findings& findings) {
 }
 
 Findings applyRules(const Evidence& evidence) {
-  Findings findings;
+  Findings findings = evidence.replay ? evidence.replay->faults : Findings{};
   for (const Rule& rule : allRules()) {
     const auto earlier = std::ssize(findings);
     for (Finding& finding : rule.detect({evidence, findings})) {

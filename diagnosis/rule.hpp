@@ -36,5 +36,6 @@ std::vector<Rule> logRules();
 std::vector<Rule> culpritRules();
 std::vector<Rule> symptomRules();
 std::vector<Rule> runRules();
+std::vector<Rule> replayRules();
 
 }  // namespace ncclprobe::diagnosis

@@ -41,6 +41,6 @@ NCCLPROBE_JSON_FIELDS(LinkResult, link, outcome, access, gbps, staged_gbps, wron
 NCCLPROBE_JSON_FIELDS(StackGroup, stage, ranks, process)
 NCCLPROBE_JSON_FIELDS(EarlyEnd, reason, detail, last_steps)
 NCCLPROBE_JSON_FIELDS(Evidence, plan, ranks, hosts, network, stages, incidents, links, measurements, trials, search,
-                      stacks, unkillable_ranks, early_end, logs)
+                      stacks, unkillable_ranks, early_end, logs, replay)
 
 }  // namespace ncclprobe

@@ -69,8 +69,9 @@ struct Evidence {
   std::vector<StackGroup> stacks;  ///< At the first failure of each stage.
   std::vector<int> unkillable_ranks;
   std::optional<EarlyEnd> early_end;
-  std::optional<LogFacts> logs;         ///< Of the text that was analyzed, or of the first trial that failed.
-  std::optional<JobCalls> calls;        ///< Of a job that was watched or left dumps. Not in the JSON form.
+  std::optional<LogFacts> logs;   ///< Of the text that was analyzed, or of the first trial that failed.
+  std::optional<JobCalls> calls;  ///< Of a job that was watched or left dumps. Not in the JSON form.
+  std::optional<ReplayFacts> replay;
   std::vector<Attachment> attachments;  ///< Not in the JSON form.
 
   [[nodiscard]] std::optional<Outcome> outcomeOf(Stage stage) const;

@@ -5,7 +5,7 @@
 namespace ncclprobe {
 
 NCCLPROBE_JSON_ENUM(Status)
-NCCLPROBE_JSON_FIELDS(Reproducer, ranks, bytes, command, nccl_tests)
+NCCLPROBE_JSON_FIELDS(Reproducer, ranks, bytes, command, nccl_tests, calls)
 
 #define NCCLPROBE_REPORT_FIELDS(each)                                                                         \
   NCCLPROBE_EACH_FIELD(each, report, schema, version, created, simulated, complete, redacted, omitted, files) \

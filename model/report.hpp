@@ -19,7 +19,8 @@ struct Reproducer {
   std::vector<int> ranks;
   uint64_t bytes = 0;
   std::string command;
-  std::string nccl_tests;  ///< Its equivalent, for a vendor. That one was not run.
+  std::string nccl_tests;          ///< Its equivalent, for a vendor. That one was not run.
+  std::vector<std::string> calls;  ///< Of a replay: the few that still fail, in words.
 };
 NCCLPROBE_JSON(Reproducer);
 

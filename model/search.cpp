@@ -8,7 +8,7 @@ NCCLPROBE_JSON_FIELDS(Tally, runs, failures)
 NCCLPROBE_JSON_ENUM(CulpritKind)
 NCCLPROBE_JSON_FIELDS(Culprit, kind, ranks, hosts, links, confidence, symptom, with, without, luck, fewest_ranks,
                       transport_changed, busbw, usual_busbw)
-NCCLPROBE_JSON_FIELDS(SearchResult, unchanged, workaround, culprits, smallest, wedged_ranks, finished)
+NCCLPROBE_JSON_FIELDS(SearchResult, unchanged, workaround, culprits, smallest, wedged_ranks, subsets_skipped, finished)
 
 #define NCCLPROBE_WORKAROUND_FIELDS(each)                           \
   NCCLPROBE_EACH_FIELD(each, workaround.change, per_host, nccl_lib) \

@@ -64,6 +64,7 @@ struct SearchResult {
   std::vector<Culprit> culprits;
   std::optional<Trial> smallest;  ///< The failed trial with the fewest ranks and bytes.
   std::vector<int> wedged_ranks;
+  bool subsets_skipped = false;  ///< In a replay whose calls differ from one subset of ranks to another.
   bool finished = false;
 };
 NCCLPROBE_JSON(SearchResult);

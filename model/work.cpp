@@ -9,7 +9,7 @@ NCCLPROBE_JSON_ENUM(Task)
 NCCLPROBE_JSON_ENUM(CopyMethod)
 NCCLPROBE_JSON_ENUM(PeerAccess)
 NCCLPROBE_JSON_FIELDS(Request, task, launch_rank, local_rank, nccl_lib, peer_bytes, peer, peer_pci, seed, handle,
-                      shares_gpu, single_host, rank, ranks, workload, endpoints)
+                      shares_gpu, single_host, rank, ranks, workload, part, endpoints)
 NCCLPROBE_JSON_FIELDS(WorkError, kind, code, message)
 NCCLPROBE_JSON_FIELDS(Mismatch, wrong, first_offset, expected, found, untouched)
 NCCLPROBE_JSON_FIELDS(CopyResult, method, bytes, seconds, mismatch)

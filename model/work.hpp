@@ -6,6 +6,7 @@
 
 #include "model/host.hpp"
 #include "model/network.hpp"
+#include "model/script.hpp"
 #include "model/workload.hpp"
 
 // What a supervisor asks of its worker, and the answers.
@@ -22,12 +23,15 @@ enum class Task {
   UniqueId,
   Init,
   Sweep,
+  Split,    ///< Take this rank's part of a script, and make its communicators.
+  Reserve,  ///< Allocate for it. The reply's note says why it cannot run here.
+  Replay,
   Teardown,
   Listen,  ///< List the interfaces and, unless on a single host, answer calls on them.
   Dial,
 };
 NCCLPROBE_NAMES(Task, "inspect", "identify", "open", "peer-export", "peer-copy", "peer-check", "peer-close",
-                "unique-id", "init", "sweep", "teardown", "listen", "dial");
+                "unique-id", "init", "sweep", "split", "reserve", "replay", "teardown", "listen", "dial");
 
 struct Request {
   Task task = Task::Identify;
@@ -37,13 +41,14 @@ struct Request {
   uint64_t peer_bytes = 0;          ///< PeerExport: the large size.
   int peer = 0;                     ///< PeerCopy, PeerCheck: the other side's launch rank.
   std::string peer_pci;             ///< PeerCopy
-  uint64_t seed = 0;                ///< PeerCopy, PeerCheck, Sweep: the same on all sides, and new each time.
+  uint64_t seed = 0;                ///< PeerCopy, PeerCheck, Sweep, Replay: the same on all sides, new each time.
   std::string handle;               ///< PeerCopy: the peer's exported memory. Init: the unique id. Raw bytes.
   bool shares_gpu = false;          ///< UniqueId, Init: some ranks of this communicator share a GPU.
   bool single_host = false;         ///< UniqueId, Init
   int rank = 0;                     ///< Init: in the communicator.
   int ranks = 1;                    ///< Init
   Workload workload;                ///< Sweep
+  ScriptPart part;                  ///< Split
   std::vector<Endpoint> endpoints;  ///< Dial
 };
 NCCLPROBE_JSON(Request);

@@ -1,6 +1,7 @@
 #include "model/workload.hpp"
 
 #include "model/json.hpp"
+#include "model/text.hpp"
 
 namespace ncclprobe {
 namespace {
@@ -46,8 +47,20 @@ bool reduces(Collective collective) {
 NCCLPROBE_JSON_ENUM(DataType)
 NCCLPROBE_JSON_ENUM(ReduceOp)
 NCCLPROBE_JSON_ENUM(Collective)
-NCCLPROBE_JSON_FIELDS(Workload, collectives, types, ops, min_bytes, max_bytes, step_factor, step_bytes, iterations,
-                      warmup_iterations)
 NCCLPROBE_JSON_FIELDS(Measurement, collective, type, op, bytes, seconds, algbw, busbw)
+
+#define NCCLPROBE_WORKLOAD_FIELDS(each)                                                                        \
+  NCCLPROBE_EACH_FIELD(each, workload, collectives, types, ops, min_bytes, max_bytes, step_factor, step_bytes, \
+                       iterations, warmup_iterations)
+
+void to_json(Json& json, const Workload& workload) {
+  NCCLPROBE_WORKLOAD_FIELDS(NCCLPROBE_FIELD_TO)
+  if (!workload.calls.empty()) json["calls"] = formatRanges(workload.calls);
+}
+
+void from_json(const Json& json, Workload& workload) {
+  NCCLPROBE_WORKLOAD_FIELDS(NCCLPROBE_FIELD_FROM)
+  if (json.contains("calls")) workload.calls = parseRanges(json["calls"].get<std::string>());
+}
 
 }  // namespace ncclprobe

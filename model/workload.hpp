@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "model/data_type.hpp"
@@ -15,6 +16,8 @@ NCCLPROBE_NAMES(ReduceOp, "sum", "prod", "max", "min", "avg", "mulsum");
 enum class Collective { AllReduce, AllGather, ReduceScatter, Broadcast, Reduce, AllToAll, SendRecv };
 NCCLPROBE_NAMES(Collective, "allreduce", "allgather", "reducescatter", "broadcast", "reduce", "alltoall", "sendrecv");
 
+struct Script;
+
 /// The collectives that a trial runs: each collective, type and operator, over growing sizes.
 struct Workload {
   std::vector<Collective> collectives{Collective::AllReduce};
@@ -26,6 +29,8 @@ struct Workload {
   uint64_t step_bytes = 1 << 20;
   int iterations = 1;
   int warmup_iterations = 0;
+  std::shared_ptr<const Script> script;  ///< A replay runs this instead; the fields above sum it up. Not saved.
+  std::vector<int> calls;                ///< Those of the script that are run.
 
   [[nodiscard]] std::vector<uint64_t> sizes() const;
   bool operator==(const Workload&) const = default;

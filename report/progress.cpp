@@ -83,6 +83,14 @@ std::string initLines(Seconds took, const Evidence& evidence) {
 std::string collectiveLines(Seconds took, const Evidence& evidence) {
   const Trial& trial = evidence.trials.back();
   const Outcome outcome = evidence.outcomeOf(Stage::Collective).value_or(Outcome::NotApplicable);
+  if (evidence.replay) {
+    const std::string verified = counted(evidence.replay->calls, "call") + " verified " + via(trial);
+    return line("replay", markOf(outcome),
+                isFailure(outcome)         ? name(trial.incident->at.collective) + " " + describeIncident(trial)
+                : outcome == Outcome::Pass ? verified
+                                           : trial.note,
+                took);
+  }
   if (isFailure(outcome))
     return line(name(trial.incident->at.collective), markOf(outcome), describeIncident(trial), took);
   const std::vector<Collective>& collectives = trial.spec.workload.collectives;
@@ -162,6 +170,8 @@ std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, 
   for (const Trial& trial : trials) {
     std::vector<std::string> what;
     if (trial.spec.ranks.size() < evidence.ranks.size()) what.push_back(describeRanks(trial.spec.ranks));
+    const size_t calls = trial.spec.workload.calls.size();
+    if (evidence.replay && calls > 0 && calls < evidence.replay->calls) what.push_back(counted(calls, "call"));
     if (what.empty() || !trial.spec.change.empty()) what.push_back(describe(trial.spec.change));
     lines += row(lines.empty() ? label : "", join(what, ", "), describeOutcome(trial));
   }

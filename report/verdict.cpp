@@ -35,6 +35,13 @@ std::string workaroundRows(const Workaround& workaround) {
   return rows + row("", "(" + describeProof(workaround) + ")");
 }
 
+std::string callRows(const std::vector<std::string>& calls) {
+  constexpr size_t kMostCalls = 3;
+  std::string rows;
+  for (size_t i = 0; i < std::min(calls.size(), kMostCalls); ++i) rows += row(i == 0 ? "Failing calls" : "", calls[i]);
+  return calls.size() > kMostCalls ? rows + row("", fmt::format("and {} more", calls.size() - kMostCalls)) : rows;
+}
+
 std::string describeHealthy(const Evidence& evidence) {
   std::vector<std::string> passed;
   for (Stage stage : allValues<Stage>()) {
@@ -125,6 +132,7 @@ std::string verdictText(const Report& report, const std::string& location) {
   }
   if (leading != nullptr) text += row("Fix", fmt::format("{} [{}]", leading->fix, leading->id), 3);
   if (leading != nullptr && !leading->settle.empty()) text += commandRow("To settle it", leading->settle);
+  if (verdict.reproducer) text += callRows(verdict.reproducer->calls);
   if (verdict.reproducer) text += commandRow("Reproduce", verdict.reproducer->command);
   text += otherFindingRows(verdict, leading);
   if (!location.empty()) text += locationLine(location);

@@ -48,6 +48,7 @@ bool conduct(const Mission& mission, Fleet& fleet, Observer& observer, Evidence&
       const std::vector<Member> members = fleet.muster();
       standIns = standInsFor(mission, members);
       evidence.ranks = ranksUnderTest(mission.plan, members, standIns);
+      if (mission.prepare) mission.prepare(evidence);
     } catch (const RunEnded& ended) {
       unmustered = ended.end();
     }

@@ -33,6 +33,8 @@ struct Mission {
   SelfCommands commands;
   /// Empty on real hardware. An Error refuses the run.
   std::function<StandIn(const Seat&)> stand_in;
+  /// Completes the plan on rank 0, once the ranks are known. May be empty. An Error refuses the run.
+  std::function<void(Evidence&)> prepare;
 };
 
 /// Runs this rank's part of the probe and ends the process, with the same code on all ranks that are still in touch.

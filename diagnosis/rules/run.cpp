@@ -47,6 +47,7 @@ Findings workloadSkipped(const Case& seen) {
   return {{.severity = nothingRan ? Severity::Warning : Severity::Info,
            .confidence = Confidence::Proven,
            .title = "not run: " + trials.front().note,
+           .fix = seen.evidence.replay ? "replay on idle GPUs like the job's, with the job's NCCL" : "",
            .untested = nothingRan}};
 }
 

@@ -217,6 +217,8 @@ class Pursuit {
     const Trial& failed = lab_.trialOf(lead.witness);
     if (!failed.incident || failed.incident->at.activity != Activity::Collective) return;
     TrialSpec spec = failed.spec;
+    spec.workload.script.reset();
+    spec.workload.calls.clear();
     spec.workload.collectives = {Collective::Broadcast};
     spec.workload.min_bytes = spec.workload.max_bytes = failed.incident->at.bytes;
     std::vector<Link> failing;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "repro/replay/shrink.hpp"
 #include "repro/search/culprits.hpp"
 #include "repro/search/topology.hpp"
 #include "repro/search/workaround.hpp"
@@ -31,7 +32,7 @@ class Search {
     const Trial& levelled = workarounds.levelledFailure();
     if (!cluster && !gpusStillWork(failure)) return finish();
 
-    Trial smallest = explainedWithoutSubsets() ? likelyPair(levelled) : findWho(levelled);
+    Trial smallest = findFewestRanks(levelled.spec.workload.script ? shrinkCalls(run_, levelled) : levelled);
     if (cluster && !gpusStillWork(failure)) return finish();
     findSmallestSize(smallest);
     if (!result_.workaround) unmaskErrors(smallest);
@@ -72,6 +73,16 @@ class Search {
       return name == kEqualSettings || name == "interface" || name == "nccl-lib" ||
              (name.starts_with("p2p-") && rawCopyFailed);
     });
+  }
+
+  Trial findFewestRanks(const Trial& failure) {
+    if (explainedWithoutSubsets()) return likelyPair(failure);
+    const Step& at = failure.incident->at;
+    const bool beforeSplits = at.activity <= Activity::Init && at.operation == 0;
+    const bool compare = beforeSplits || !failure.spec.workload.script ||
+                         (failure.spec.ranks.size() == known_.ranks.size() && subsetsCompare(failure.spec));
+    result_.subsets_skipped = !compare;
+    return compare ? findWho(failure) : failure;
   }
 
   /// The pair that the evidence points to, if it fails alike; otherwise the failure as it is.
@@ -152,7 +163,7 @@ class Search {
       }
     };
     const auto failsAt = [&] { return smallest.incident->at.bytes; };
-    const bool sized = smallest.incident->at.activity == Activity::Collective;
+    const bool sized = smallest.incident->at.activity == Activity::Collective && !smallest.spec.workload.script;
     if (sized && smallest.spec.workload.min_bytes > kSmallestBytes) tryWith(kSmallestBytes);
     // A failure in the sweep's first operation has run on its own already.
     if (sized && smallest.incident->at.operation > 1) tryWith(failsAt());

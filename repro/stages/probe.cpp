@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "repro/replay/source.hpp"
 #include "repro/search/search.hpp"
 #include "repro/stages/p2p_stage.hpp"
 #include "repro/stages/preflight.hpp"
@@ -46,7 +47,7 @@ class Probe {
 
   void runNcclStages(Crew crew) {
     TrialSpec spec{.ranks = bench_.allRanks(), .workload = bench_.plan().workload};
-    if (!bench_.plan().runs(Stage::Collective)) spec.workload.collectives.clear();
+    if (!bench_.plan().runs(Stage::Collective)) spec.workload = {.collectives = {}};
     bool initPassed = false;
     const Trial trial = runner_.runBaseline(spec, std::move(crew), [&] {
       initPassed = true;
@@ -72,6 +73,9 @@ class Probe {
       return trials;
     };
     search(known, run, [&](const SearchResult& result) {
+      const bool shrunk = result.smallest && !(evidence_.search && evidence_.search->smallest);
+      if (shrunk && result.smallest->spec.workload.script)
+        attachScript(evidence_, kShrunkScriptFile, result.smallest->spec);
       evidence_.search = result;
       observer_.searchImproved(evidence_);
     });
@@ -86,6 +90,7 @@ class Probe {
     const Trial* failure = evidence_.firstFailure();
     if (failure != nullptr)
       return failure->incident->ranksIn(Role::Frozen).empty() && evidence_.unkillable_ranks.empty();
+    if (evidence_.replay) return false;  // it measures no speed
     // A run that passed is searched for slow parts, where groups can be compared and their speed means something.
     const auto outcome = evidence_.outcomeOf(Stage::Collective);
     return outcome == Outcome::Slow ||

@@ -6,6 +6,7 @@
 
 #include "evidence/inputs.hpp"
 #include "evidence/nccl_line.hpp"
+#include "repro/replay/schedule.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -66,6 +67,7 @@ struct TrialRunner::Running {
   Request communicator;          ///< What UniqueId and Init share.
   std::map<int, Reply> replies;  ///< To the latest request.
   std::vector<Measurement> rows;
+  std::vector<ScriptPart> parts;  ///< Of a replay, for each rank.
 };
 
 Trial TrialRunner::runBaseline(const TrialSpec& spec, Crew crew, const std::function<void()>& onInitPassed) {
@@ -166,19 +168,46 @@ void TrialRunner::initialize(Round& round, const Deadlines& deadlines) {
     request.rank = index;
     return request;
   });
+  split(round, deadlines);
+}
+
+void TrialRunner::split(Round& round, const Deadlines& deadlines) {
+  for (Running& running : round) {
+    if (running.trial.spec.workload.script) running.parts = schedule(running.trial.spec);
+  }
+  advance(round, Stage::Init, deadlines, [](const Running& running, int, int index) {
+    return running.parts.empty() ? std::nullopt
+                                 : std::optional(Request{.task = Task::Split, .part = running.parts[index]});
+  });
+}
+
+/// A replay that one rank cannot run must not start on the others, which would wait for it.
+void TrialRunner::reserve(Round& round, const Deadlines& deadlines) {
+  advance(round, Stage::Collective, deadlines, [](const Running& running, int, int) {
+    return running.parts.empty() ? std::nullopt : std::optional(Request{.task = Task::Reserve});
+  });
+  for (Running& running : round) {
+    for (const auto& [rank, reply] : running.replies) {
+      if (running.trial.outcome != Outcome::Pass || reply.note.empty()) continue;
+      running.trial.outcome = Outcome::NotApplicable;
+      running.trial.note = fmt::format("rank {}: {}", rank, reply.note);
+    }
+  }
 }
 
 void TrialRunner::exercise(Round& round, const Deadlines& deadlines) {
   const uint64_t seed = bench_.nextSeed();
+  reserve(round, deadlines);
   advance(round, Stage::Collective, deadlines, [&](const Running& running, int, int) {
     const Workload& workload = running.trial.spec.workload;
+    if (workload.script) return std::optional(Request{.task = Task::Replay, .seed = seed});
     return workload.collectives.empty()
                ? std::nullopt
                : std::optional(Request{.task = Task::Sweep, .seed = seed, .workload = workload});
   });
   for (Running& running : round) {
     running.rows = averageRows(running.replies);
-    if (running.trial.outcome != Outcome::Pass || running.replies.empty()) continue;
+    if (running.trial.outcome != Outcome::Pass || running.replies.empty() || !running.parts.empty()) continue;
     running.trial.busbw = averageBusbw(running.replies);
     running.trial.note = running.replies.begin()->second.note;
     if (running.rows.empty()) running.trial.outcome = Outcome::NotApplicable;

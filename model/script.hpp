@@ -1,0 +1,98 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "model/finding.hpp"
+#include "model/workload.hpp"
+
+// What `replay` runs: calls that all their ranks agree on, as plain numbers. It holds no name, path or data of the job.
+namespace ncclprobe {
+
+/// One operation, with all its sides. Collective::SendRecv is a single message, from `root` to `receiver`.
+struct ScriptCall {
+  int communicator = 0;
+  Collective collective = Collective::AllReduce;
+  DataType type = DataType::Float;
+  ReduceOp op = ReduceOp::Sum;
+  uint64_t count = 0;  ///< NCCL's argument.
+  int root = 0;        ///< Like `receiver`, a rank of the communicator.
+  int receiver = 0;
+
+  [[nodiscard]] bool isMessage() const { return collective == Collective::SendRecv; }
+  bool operator==(const ScriptCall&) const = default;
+};
+NCCLPROBE_JSON(ScriptCall);
+
+/// Indices of the calls that one rank makes together.
+using CallGroup = std::vector<int>;
+
+struct Script {
+  static constexpr int kVersion = 1;
+
+  std::vector<std::vector<int>> communicators;  ///< The ranks of each, in its own order.
+  std::vector<ScriptCall> calls;
+  std::vector<std::vector<CallGroup>> order;  ///< For each rank.
+
+  [[nodiscard]] std::vector<int> allCalls() const;
+  /// The ranks that make this call, sorted.
+  [[nodiscard]] std::vector<int> ranksOf(int call) const;
+  /// The size of its larger buffer.
+  [[nodiscard]] uint64_t bytesOf(int call) const;
+  /// "allreduce of 1024 float (sum) on ranks 0-3"
+  [[nodiscard]] std::string describe(int call) const;
+};
+
+std::string scriptText(const Script& script);
+/// Throws ErrorKind::Input unless the text is a script that this release can run.
+Script parseScript(std::string_view text);
+
+struct Excerpt {
+  Script script;
+  std::vector<int> origins;  ///< The index that each of its calls had.
+};
+
+/// These calls among these ranks, where `ranks[i]` becomes rank i and -1 makes a rank without calls. A message that
+/// loses an end is dropped, and a root that is lost is replaced.
+Excerpt excerpt(const Script& script, const std::vector<int>& calls, const std::vector<int>& ranks);
+
+/// The workload that runs these calls of a script whose ranks are numbered as at launch.
+Workload workloadOf(std::shared_ptr<const Script> script, std::vector<int> calls);
+
+/// One ncclCommSplit of the trial's communicator, as one rank calls it.
+struct Split {
+  int communicator = -1;  ///< The one that this rank gets, and its colour; -1 for none.
+  int rank = 0;
+  int ranks = 0;
+};
+NCCLPROBE_JSON(Split);
+
+/// What one rank issues and then waits for.
+struct Turn {
+  uint64_t number = 0;  ///< Grows on each rank; equal for turns that can finish together.
+  std::vector<int> indices;
+  std::vector<ScriptCall> calls;  ///< On one communicator.
+};
+NCCLPROBE_JSON(Turn);
+
+/// One rank's share of a script. A communicator that no split makes is the trial's own.
+struct ScriptPart {
+  std::vector<Split> splits;
+  std::vector<Turn> turns;
+};
+NCCLPROBE_JSON(ScriptPart);
+
+/// What a replay knows of its recording.
+struct ReplayFacts {
+  size_t calls = 0;
+  std::vector<std::string> left_out;  ///< Each as a sentence.
+  std::vector<Finding> faults;        ///< The application's own, which no replay can clear.
+};
+NCCLPROBE_JSON(ReplayFacts);
+
+/// In the evidence folder: all calls that were replayed, and the few that still fail.
+inline constexpr const char* kScriptFile = "script.json";
+inline constexpr const char* kShrunkScriptFile = "reproducer.json";
+
+}  // namespace ncclprobe

@@ -125,6 +125,7 @@ void Recorder::noteState(Handle handle, int state) {
 }
 
 void Recorder::close(Handle handle, State unfinished) {
+  if (handle == nullptr) return;
   Lock lock(mutex_);
   endCreations(lock, unfinished == State::Abandoned ? kInternalError : kSuccess, [&](const Creation& creation) {
     return creation.deferred && (creation.handle == handle || creation.origin.parent == handle);

@@ -125,6 +125,38 @@ class VerdictTest(WatchTest):
         self.assertEqual(self.analyze(kept.folder / "out")["status"], "untested")
 
 
+class EventTest(WatchTest):
+    """Calls that return at once, and finish when a stand-in for the CUDA driver says so."""
+
+    def start_on_gpu(self, script, state, *flags):
+        folder = self.new_folder()
+        (folder / state).touch()
+        driver = {"LD_PRELOAD": str(BUILD / "tests" / "programs" / "libcuda.so.1")}
+        return self.start_watch(
+            ranks_of(script, range(2), 2), "--out", "out", *flags, environment=driver, folder=folder
+        )
+
+    def test_finished_calls_are_no_hang(self):
+        script = "init many=300 group allreduce max end sleep=3000 many=3"
+        run = self.start_on_gpu(script, "working", *KILL).finish()
+        self.assertEqual((run.code, run.ids, run.output), (0, [], ""))
+
+    def test_unfinished_calls_hang_until_the_gpu_goes_on(self):
+        run = self.start_on_gpu("init many=3 await destroy", "stuck", "--stall-timeout", "1", "--init-timeout", "60")
+        run.await_output("Report")
+        self.assert_finding(run.report, "nccl-hang", [], "collective 1")
+        (run.folder / "go").touch()
+        self.assertEqual(run.finish().ids, ["job-paused"], run.output)
+
+    def test_abort_does_not_hide_the_hang(self):
+        run = self.start_on_gpu(f"init allreduce sleep=3000 abort raise={int(signal.SIGTERM)}", "stuck").finish()
+        self.assert_finding(run.report, "nccl-hang", [], "failed or aborted")
+
+    def test_captured_calls_get_no_event(self):
+        run = self.start_on_gpu("init many=3 say=1 sleep=3000", "capturing", *KILL).finish()
+        self.assertEqual((run.code, run.stdout.count("is at 1"), run.ids), (0, 2, ["calls-unseen"]), run.output)
+
+
 class PassThroughTest(WatchTest):
     def test_stdio_and_exit_code(self):
         command = [PROBE, "watch", "--", "sh", "-c", 'cat; echo "$1" >&2; exit 7', "sh", "--out"]

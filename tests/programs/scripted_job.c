@@ -81,6 +81,7 @@ static int makeCall(struct Job* job, const char* verb, int number) {
   if (!strcmp(verb, "group")) return ncclGroupStart();
   if (!strcmp(verb, "end")) return ncclGroupEnd();
   if (!strcmp(verb, "destroy")) return ncclCommDestroy(comm);
+  if (!strcmp(verb, "abort")) return ncclCommAbort(comm);
   fprintf(stderr, "unknown step: %s\n", verb);
   exit(2);
 }

@@ -26,6 +26,8 @@ install(FILES ${man_page} DESTINATION share/man/man1)
 # An installed program prefers the libraries that a tarball carries, and then looks where the build found them.
 set_target_properties(ncclprobe PROPERTIES INSTALL_RPATH "$ORIGIN/../${private_libraries}"
                                            INSTALL_RPATH_USE_LINK_PATH ON)
+# Otherwise CMake pads the built program's path with empty entries, which the loader takes for the current folder.
+set_target_properties(ncclprobe PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 # With RUNPATH, unlike RPATH, LD_LIBRARY_PATH still chooses the MPI and the NCCL.
 target_link_options(ncclprobe PRIVATE LINKER:--enable-new-dtags)
 install(CODE "set(program [[$<TARGET_FILE:ncclprobe>]])

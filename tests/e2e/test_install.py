@@ -49,6 +49,9 @@ class Install(ProbeTest):
         prefix = self.new_folder()
         output("cmake", "--install", BUILD, "--prefix", prefix)
         self.assert_works(prefix)
+        for program in (PROBE, prefix / "bin" / "ncclprobe"):
+            search_path = re.search(r"RUNPATH.*\[(.*)\]", output("readelf", "--dynamic", program))[1]
+            self.assertNotIn("", search_path.split(":"), "an empty entry is the current folder")
         page = output("gzip", "-dc", prefix / "share/man/man1/ncclprobe.1.gz").replace("\\-", "-")
         sections = dict(re.findall(r"^\.SH ([^\n]*)\n(.*?)(?=^\.SH)", page, re.MULTILINE | re.DOTALL))
         for command in [[], *([name] for name in commands())]:

@@ -201,6 +201,11 @@ class Hooks(SlurmTest):
         self.assertIn('ncclprobe_status{simulated="true"} 2\n', (self.folder / "node.prom").read_text())
         self.assertEqual(self.saved("gpu2/last-fault")["status"], "failed")
 
+    def test_a_gpu_that_fails_only_in_nccl_is_found_in_the_time_left(self):
+        self.configure("corrupt,rank=1,stage=collective")
+        self.assertEqual(self.health_check().code, 1)
+        self.assertRegex(self.slurm.reason("gpu2"), "^ncclprobe: SIMULATED gpu-at-fault: .*rank 1")
+
     def test_no_drain_unless_configured_and_proven_of_this_node(self):
         self.configure(LOST_P2P, "--no-bisect", drain="no")
         self.assert_left_alone(self.health_check(), "failed")

@@ -6,10 +6,8 @@ source "${here:?}/lib/common.sh"
 
 # Not 1 or 2, with which bash itself gives up on a broken configuration.
 readonly drained=42
-readonly time_limit=29
-# A lost copy is proven by the p2p stage and a dead GPU by one init timeout, both well before the budget ends.
-# The bisection gets what is left.
-readonly quick=(--budget 24 --init-timeout 12 --stall-timeout 2 -e 8M -f 4)
+readonly time_limit=29 probes_end=24 least_search=8 # seconds
+readonly quick=(--init-timeout 12 --stall-timeout 2 -e 8M -f 4)
 
 load_configuration() {
   local file
@@ -57,17 +55,28 @@ drain_node() {
   return "$drained"
 }
 
+# probe FOLDER [OPTION]...: fails if it left no report.
+probe() {
+  # Slurm numbers GPUs by their PCI address. Output goes to a file: an unkillable worker would hold a pipe open.
+  mkdir -- "$1" && CUDA_DEVICE_ORDER=PCI_BUS_ID until_second $((time_limit - 3)) "$program" "${quick[@]}" \
+    --budget $((probes_end - SECONDS)) "${@:2}" "${options[@]}" --out "$1" >"$1/output.txt" 2>&1 9>&-
+  [[ -e $1/report.json ]]
+}
+
+summary() { until_second "$time_limit" "$program" summary "$@"; }
+
 # check_node NAME [PROBE OPTION]...: returns $drained if the node has a proven fault and is now drained.
 check_node() {
   local folder=$reports/$node/$1 reason
   # An older report must never speak for this run.
-  rm -rf -- "$folder" && mkdir -- "$folder" || return 0
-  # Slurm numbers GPUs by their PCI address. Output goes to a file: an unkillable worker would hold a pipe open.
-  CUDA_DEVICE_ORDER=PCI_BUS_ID until_second $((time_limit - 3)) "$program" "${quick[@]}" "${@:2}" "${options[@]}" \
-    --out "$folder" >"$folder/output.txt" 2>&1 9>&-
-  [[ -e $folder/report.json ]] || { log "nothing was tested; see $folder/output.txt" && return 0; }
-  log "$(until_second "$time_limit" "$program" summary nagios "$folder")"
-  reason=$(until_second "$time_limit" "$program" summary drain-reason "$folder") || return 0
+  rm -rf -- "$folder" || return 0
+  # The stages alone prove lost copies and dead GPUs, and keep a healthy node from waiting for a search.
+  probe "$folder" --no-bisect "${@:2}" || { log "nothing was tested; see $folder/output.txt" && return 0; }
+  log "$(summary nagios "$folder")"
+  reason=$(summary drain-reason "$folder") || return 0
+  if [[ -z $reason && $(summary status "$folder") == failed ]] && ((probes_end - SECONDS >= least_search)); then
+    probe "$folder/search" && reason=$(summary drain-reason "$folder/search")
+  fi
   [[ -n $reason ]] || return 0
   # The next check replaces $folder, and the reason needs its evidence.
   rm -rf -- "$reports/$node/last-fault" && cp -a -- "$folder" "$reports/$node/last-fault"

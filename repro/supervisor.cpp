@@ -97,7 +97,10 @@ void supervise(const Mission& mission, Observer& observer) {
   if (dismissal.alone) observer.leftAlone(*dismissal.alone, dismissal.folder);
   std::fflush(nullptr);
   if (!dismissal.together) std::this_thread::sleep_for(kLingerAlone);
-  if (!dismissal.together || !messenger->finish(kLeaveTogetherCap)) messenger->abort(dismissal.exit_code, kAbortCap);
+  const bool finished = dismissal.together && messenger->finish(kLeaveTogetherCap);
+  // MPICH takes leave of its launcher in an exit handler; without that, the launcher kills the other ranks.
+  if (finished && mission.launch.launcher != Launcher::None) std::exit(dismissal.exit_code);
+  if (!finished) messenger->abort(dismissal.exit_code, kAbortCap);
   leave(dismissal.exit_code);
 }
 

@@ -63,6 +63,9 @@ Rewrite remembering(Rewrite rewrite) {
 Report redacted(const Report& report, const KnownNames& known) {
   Redactor redactor;
   for (const RankFacts& rank : report.evidence.ranks) redactor.learn(NameKind::Host, rank.host);
+  for (const RankFacts& rank : report.evidence.ranks) {
+    if (const auto node = lookup(rank.settings, "SLURMD_NODENAME")) redactor.learn(NameKind::Host, *node);
+  }
   Json json = report;
   std::vector<std::string> path;
   walk(json, path, remembering([&](Meaning meaning, const std::string& text) {

@@ -8,6 +8,7 @@
 #include "app/commands.hpp"
 #include "app/console.hpp"
 #include "app/installation.hpp"
+#include "app/vendor_report.hpp"
 #include "model/text.hpp"
 #include "report/report_folder.hpp"
 #include "report/verdict.hpp"
@@ -182,8 +183,10 @@ Report WatchMonitor::judge() {
 
 std::string WatchMonitor::saveReport(Report& report) {
   try {
-    report::ReportFolder::named(folder_.path(), true).save(report);
-    return (folder_.path() / "report.json").string();
+    auto folder = report::ReportFolder::named(folder_.path(), true);
+    const Extent extent = foundFault(report) ? Extent::Bundle : Extent::Page;
+    folder.save(report, vendorFiles(extent));
+    return writeVendorReport(folder, report, extent, false);
   } catch (const Error& error) {
     if (!folder_.failed()) complain(fmt::format("the report was not saved: {}", error.what()));
     return "";

@@ -28,7 +28,10 @@ bool startsWithAny(std::string_view text, const Prefixes& prefixes) {
 bool maySecret(const std::string& key, const std::string& value) {
   const std::string lower = lowerCase(key);
   constexpr std::array kWords{"token", "secret", "passw", "credential", "auth", "_key", "apikey"};
-  return std::ranges::any_of(kWords, [&](const char* word) { return contains(lower, word); }) ||
+  constexpr auto kTokenStarts =
+      std::to_array<std::string_view>({"hf_", "sk-", "ghp_", "github_pat_", "glpat-", "xox", "AKIA", "eyJ"});
+  return startsWithAny(value, kTokenStarts) ||
+         std::ranges::any_of(kWords, [&](const char* word) { return contains(lower, word); }) ||
          (contains(value, "://") && contains(value, "@"));
 }
 

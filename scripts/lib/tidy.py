@@ -2,7 +2,7 @@
 
 Nearly all of clang-tidy's time goes into library headers, again for each file. So files that are compiled alike are
 checked as one generated unit that includes them all. Files that declare the same private name go into different
-units, and a unit that does not compile all the same is halved until it does.
+units, and a unit whose names clash all the same is halved until they do not.
 """
 
 import json
@@ -23,6 +23,7 @@ PRIVATE_BLOCK = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILIN
 DECLARED_NAME = re.compile(
     r"^(?!template|static_assert|TEST)(?=[\w\[])[^=({;\n]*?(\w+)(?:\(| =|;| ?\{| : )", re.MULTILINE
 )
+NAME_CLASH = re.compile(r"error: .*(redefinition|redeclar|ambiguous|conflict|cannot be overloaded)")
 FINDING_START = re.compile(r"^(?=\S+:\d+:\d+: (?:warning|error): )", re.MULTILINE)
 
 
@@ -70,9 +71,9 @@ def findings_in(files: list[Path], flags: tuple[str, ...]) -> list[str]:
         source.writelines(f'#include "{file}"  // NOLINT(bugprone-suspicious-include)\n' for file in files)
         source.flush()
         options = ["--quiet", f"--config-file={ROOT}/.clang-tidy"]
-        command = ["clang-tidy", *options, source.name, "--", *flags, "-w"]
+        command = ["clang-tidy", *options, source.name, "--", *flags, "-w", "-ferror-limit=0"]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if "[clang-diagnostic-error]" in result.stdout and len(files) > 1:
+    if NAME_CLASH.search(result.stdout) and len(files) > 1:
         half = len(files) // 2
         return findings_in(files[:half], flags) + findings_in(files[half:], flags)
     findings = [finding for finding in FINDING_START.split(result.stdout) if finding.strip()]

@@ -39,9 +39,8 @@ class Cluster:
             self.ip(host, f"addr add {self.address(host)}/24 dev eth0", "link set eth0 up")
         # mpirun splits its agent's path at spaces.
         self.agent = Path(folder) / "enter"
-        self.agent.write_text(
-            f'#!/bin/sh\nh=$1; shift\nexec nsenter --net=/run/netns/{self.prefix}"$h" unshare --uts sh -c "hostname $h; $*"\n'
-        )
+        enter = f'nsenter --net=/run/netns/{self.prefix}"$h" unshare --uts sh -c "hostname $h; $*"'
+        self.agent.write_text(f"#!/bin/sh\nh=$1; shift\nexec {enter}\n")
         self.agent.chmod(0o755)
 
     def address(self, host):
@@ -53,7 +52,9 @@ class Cluster:
         return ["nsenter", f"--net=/run/netns/{self.prefix}{host}", "unshare", "--uts", "sh", "-c", rename, "sh"]
 
     def ip(self, host, *commands):
-        subprocess.run(["ip", "-n", self.prefix + host, "-batch", "-"], input="\n".join(commands), text=True, check=True)
+        subprocess.run(
+            ["ip", "-n", self.prefix + host, "-batch", "-"], input="\n".join(commands), text=True, check=True
+        )
 
     def drop(self, host, match):
         rules = f"table ip filter {{ chain input {{ type filter hook input priority 0; {match} drop; }}; }}"

@@ -73,7 +73,7 @@ class Captured(AnalyzeTest):
     def test_a_log_that_starts_late_or_is_cut_off_shows_no_mismatch(self):
         lines = gzip.decompress((ABSENT / "out.log.gz").read_bytes()).splitlines(keepends=True)
         for cut in range(95, 190, 7):
-            for part in (lines[cut:189], lines[:cut] + [lines[cut][:90]], lines[:cut] + lines[cut + 9 : 189]):
+            for part in (lines[cut:189], [*lines[:cut], lines[cut][:90]], lines[:cut] + lines[cut + 9 : 189]):
                 findings = self.analyze(text=b"".join(part))["findings"]
                 self.assertNotIn("collective-mismatch", [finding["id"] for finding in findings], cut)
 
@@ -165,10 +165,12 @@ class CollLines(AnalyzeTest):
             return "".join(init(rank) + calls(rank) for rank in range(3))
 
         legitimate = job(
-            lambda rank: coll(rank, op=1000 + rank, root=rank)
-            + coll(rank, "AllGather", op=rank)
-            + coll(rank, "Send", 4 + rank, root=(rank + 1) % 3)
-            + coll(rank, "Recv", 4 + (rank - 1) % 3, root=(rank - 1) % 3)
+            lambda rank: (
+                coll(rank, op=1000 + rank, root=rank)
+                + coll(rank, "AllGather", op=rank)
+                + coll(rank, "Send", 4 + rank, root=(rank + 1) % 3)
+                + coll(rank, "Recv", 4 + (rank - 1) % 3, root=(rank - 1) % 3)
+            )
         )
         self.assertEqual(self.errors(legitimate), [])
         for text in (job(lambda r: coll(r, op=r // 2)), job(lambda r: coll(r, "Broadcast", root=r // 2))):

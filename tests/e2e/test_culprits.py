@@ -18,7 +18,9 @@ class Culprits(ProbeTest):
         self.assertEqual((found, run.finding["confidence"]), (expected, "proven"), run.output)
 
     def assert_blames_nobody(self, run):
-        self.assertEqual([one["id"] for one in run.report["findings"] if one["id"].endswith("-at-fault")], [], run.output)
+        self.assertEqual(
+            [one["id"] for one in run.report["findings"] if one["id"].endswith("-at-fault")], [], run.output
+        )
 
     def test_a_gpu_by_every_effect(self):
         for effect in ("hang", "corrupt", "error", "crash", "slow"):
@@ -35,7 +37,9 @@ class Culprits(ProbeTest):
                 self.assert_culprits(run, finding, hosts=["simhost2"], ranks=[])
 
     def test_a_directed_link(self):
-        self.assert_culprits(self.search("corrupt,link=3-4,stage=collective"), "link-at-fault", links=[[3, 4]], ranks=[])
+        self.assert_culprits(
+            self.search("corrupt,link=3-4,stage=collective"), "link-at-fault", links=[[3, 4]], ranks=[]
+        )
 
     def test_a_gpu_that_fails_init(self):
         self.assert_culprits(self.search("error,rank=6,stage=init"), "gpu-at-fault", ranks=[6])
@@ -83,7 +87,9 @@ class Culprits(ProbeTest):
                 self.assert_workaround(run, settings)
                 self.assert_blames_nobody(run)
                 self.assertGreater(run.report["workaround"]["busbw"], 0)
-                forced = {"LL128", "^LL", "^Simple"} & {one["settings"].get("NCCL_PROTO") for one in run.report["trials"]}
+                forced = {"LL128", "^LL", "^Simple"} & {
+                    one["settings"].get("NCCL_PROTO") for one in run.report["trials"]
+                }
                 self.assertEqual(forced, set())
 
     def test_two_faults_need_two_settings(self):

@@ -54,7 +54,7 @@ class Disks(ProbeTest):
 
     def test_two_probes_at_once(self):
         first = self.start([PROBE, "--simulate", "hang,stage=collective", "--stall-timeout", "100", "--out", "out"])
-        wait_for(lambda: (first.folder / "out" / "report.json").exists(), "the first probe's report")
+        wait_for((first.folder / "out" / "report.json").exists, "the first probe's report")
         second = self.ncclprobe("--simulate", "healthy", "--out", "out", "--overwrite", folder=first.folder)
         self.assertEqual(second.code, 3)
         self.assertIn("another ncclprobe", second.stderr)

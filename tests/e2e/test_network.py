@@ -46,7 +46,9 @@ class FourHosts(ProbeTest):
         run.await_output("\ninit ")
         cluster.drop("n3", f"ip saddr {cluster.address('n1')}")
         run.finish()
-        self.assertEqual((run.report["status"], run.finding["id"], run.finding["hosts"]), ("untested", "contact-lost", []))
+        self.assertEqual(
+            (run.report["status"], run.finding["id"], run.finding["hosts"]), ("untested", "contact-lost", [])
+        )
 
 
 class OneHost(ProbeTest):

@@ -24,7 +24,9 @@ class Healthy(ProbeTest):
         self.assertIn("busbw (GB/s)", run.stdout)
 
     def test_every_type_and_operator(self):
-        run = self.simulate("hosts=3", "--collectives", "all", "-d", "all", "-o", "all", "-b", "1K", "-e", "1K", ranks=3)
+        run = self.simulate(
+            "hosts=3", "--collectives", "all", "-d", "all", "-o", "all", "-b", "1K", "-e", "1K", ranks=3
+        )
         self.assert_verdict(run, "healthy")
         self.assertEqual(len(run.report["measurements"]), 12 * (3 * 6 + 4))
 
@@ -75,7 +77,8 @@ class Preflight(ProbeTest):
         self.assert_verdict(self.simulate("healthy", "--expect-gpus", "8"), "failed", "gpus-missing")
 
     def test_secrets_stay_out_of_the_report(self):
-        run = self.simulate("healthy", environment={"HF_TOKEN": "hunter2", "NCCL_PLUGIN_TOKEN": "hunter2"})
+        secrets = {"HF_TOKEN": "hunter2", "NCCL_PLUGIN_TOKEN": "hunter2", "NCCL_X": "hf_hunter2"}
+        run = self.simulate("healthy", environment=secrets)
         files = [path for path in (run.folder / "out").rglob("*") if path.is_file()]
         self.assertEqual([path for path in files if b"hunter2" in path.read_bytes()], [])
 

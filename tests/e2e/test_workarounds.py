@@ -10,7 +10,9 @@ class Workarounds(ProbeTest):
         run = self.simulate("hang,transport=p2p")
         self.assert_verdict(run, "failed", "p2p-broken")
         self.assert_workaround(run, P2P_OFF)
-        self.assertEqual(run.report["stages"], {"preflight": "pass", "p2p": "corrupt", "init": "pass", "collective": "hang"})
+        self.assertEqual(
+            run.report["stages"], {"preflight": "pass", "p2p": "corrupt", "init": "pass", "collective": "hang"}
+        )
         self.assertIn("still lose data", run.report["workaround"]["caveats"][0])
         self.assertLessEqual(len(run.stdout[run.stdout.index("FAILED") :].splitlines()), 24)
         evidence = run.folder / "out" / "evidence"

@@ -12,7 +12,9 @@ class Faults(GpuTest):
     def test_lost_peer_writes(self):
         run = self.probe("--budget", "45", environment=LOST_WRITES)
         self.assert_verdict(run, "failed", "p2p-broken")
-        self.assertEqual(run.report["stages"], {"preflight": "pass", "p2p": "corrupt", "init": "pass", "collective": "hang"})
+        self.assertEqual(
+            run.report["stages"], {"preflight": "pass", "p2p": "corrupt", "init": "pass", "collective": "hang"}
+        )
         self.assert_workaround(run, {"NCCL_P2P_DISABLE": "1"})
         self.assertIn("still lose data", run.report["workaround"]["caveats"][0])
         evidence = run.folder / "out" / "evidence"

@@ -100,6 +100,8 @@ std::string stepsAnswer(const Report& report, const std::vector<Fact>& facts) {
   if (verdict.reproducer) {
     text = fmt::format("The smallest failure that was run (also in `{}`):\n\n{}", kScriptFile,
                        block(verdict.reproducer->command));
+    if (!verdict.reproducer->calls.empty())
+      text += "It makes these calls, recorded from a job:\n\n" + block(describeList(verdict.reproducer->calls, 16));
     if (!verdict.reproducer->nccl_tests.empty())
       text += "Its equivalent in nccl-tests, which was not run:\n\n" + block(verdict.reproducer->nccl_tests);
   }

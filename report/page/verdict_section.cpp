@@ -72,6 +72,7 @@ Html verdictSection(const Report& report) {
   }
   if (leading != nullptr) rows += remedyRows(*leading);
   if (verdict.reproducer) {
+    rows += labelled("Failing calls", join(verdict.reproducer->calls, "; "));
     rows += labelled("Reproduce", command(verdict.reproducer->command));
     rows += labelled("nccl-tests (not run)", command(verdict.reproducer->nccl_tests));
   }

@@ -47,13 +47,16 @@ CallLog::Process* CallLog::find(std::string_view name) {
 
 void CallLog::readInfo(const Line& line, std::string_view process) {
   if (process.empty() || !(line.message.starts_with("comm 0x") || line.message.starts_with("ncclComm"))) return;
-  const auto pointer = pointerIn(after(line.message, "comm "));
+  const size_t end = line.message.find("COMPLETE");
+  const auto pointer = end == std::string_view::npos ? std::nullopt : pointerIn(after(line.message, "comm "));
   if (!pointer) return;
-  if (contains(line.message, "Init COMPLETE")) return join(line, process, *pointer);
-  if (!contains(line.message, " COMPLETE")) return;
+  const bool init = line.message.substr(0, end).ends_with("Init ");
+  if (init && tracks_ < kMostTracks) return join(line, process, *pointer);
   Process* known = find(process);
-  if (const auto track = known != nullptr ? latestAt(known->tracks, *pointer) : std::nullopt)
-    known->memberships[*track].closed = true;
+  const auto track = known != nullptr ? latestAt(known->tracks, *pointer) : std::nullopt;
+  if (!track) return;
+  known->memberships[*track].closed = true;
+  known->tracks[*track].pointer = 0;
 }
 
 void CallLog::join(const Line& line, std::string_view name, uint64_t pointer) {
@@ -85,8 +88,7 @@ void CallLog::join(const Line& line, std::string_view name, uint64_t pointer) {
     if (uses > 0) membership.id += fmt::format("#{}", uses + 1);
   }
   constexpr size_t kMostIdBytes = 100;
-  if (membership.id.empty() || membership.id.size() > kMostIdBytes || tracks_ == kMostTracks ||
-      process->tracks.size() == kMostTracksPerProcess) {
+  if (membership.id.empty() || membership.id.size() > kMostIdBytes || process->tracks.size() == kMostTracksPerProcess) {
     return;
   }
   ++tracks_;
@@ -127,23 +129,27 @@ uint64_t CallLog::count(Process& process, size_t number, const CollLine& call) {
   }
   Track& track = process.tracks[number];
   track.hash = extendHash(track.hash, call.call());
-  if ((++track.issued & (track.stride - 1)) == 0) keepHash(process, number);
+  if ((++track.issued & (track.stride - 1)) == 0) keepHash(track, process.share);
   return track.issued;
 }
 
 /// When there are too many, every other one goes.
-void CallLog::keepHash(Process& process, size_t number) {
-  Track& track = process.tracks[number];
-  std::map<uint64_t, uint64_t>& hashes = process.memberships[number].hashes;
-  hashes.emplace_hint(hashes.end(), track.issued, track.hash);
-  if (hashes.size() < (++hashes_ < kMostHashes ? std::min(process.share, kMostHashesPerTrack) : kLeastKept)) return;
+void CallLog::keepHash(Track& track, size_t share) {
+  std::vector<uint64_t>& hashes = track.hashes;
+  if (hashes.empty()) hashes.reserve(kLeastKept);
+  hashes.push_back(track.hash);
+  if (hashes.size() < (++hashes_ < kMostHashes ? std::min(share, kMostHashesPerTrack) : kLeastKept)) return;
+  const size_t kept = hashes.size() / 2;
+  for (size_t at = 0; at < kept; ++at) hashes[at] = hashes[2 * at + 1];
+  hashes_ -= hashes.size() - kept;
+  hashes.resize(kept);
   track.stride *= 2;
-  hashes_ -= std::erase_if(hashes, [&](const auto& entry) { return entry.first % track.stride != 0; });
 }
 
 void CallLog::remember(Process& process, const Recent& call) {
   const size_t size = process.window.size();
   if (size < kLeastKept || (process.oldest == 0 && size < process.share && calls_ < kMostCalls)) {
+    if (size == 0) process.window.reserve(kLeastKept);
     process.window.push_back(call);
     ++calls_;
     return;
@@ -164,6 +170,7 @@ ProcessCalls CallLog::recordOf(Process& process) const {
     membership.issued = track.issued;
     // A process without any COLL line may have run with other log settings.
     membership.to_end = !track.broken && !process.window.empty();
+    for (size_t at = 0; at < track.hashes.size(); ++at) membership.hashes[(at + 1) * track.stride] = track.hashes[at];
     if (track.issued > 0) membership.hashes[track.issued] = track.hash;
   }
   record.calls.reserve(process.window.size());

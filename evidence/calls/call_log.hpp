@@ -26,6 +26,7 @@ class CallLog {
     uint64_t hash = 0;
     uint64_t stride = 1;  ///< Between the hashes that are kept; a power of two, so that ranks keep the same ones.
     bool broken = false;  ///< Lines are missing, so nothing after them has a number.
+    std::vector<uint64_t> hashes;  ///< After each multiple of the stride.
   };
 
   struct Recent {
@@ -54,7 +55,7 @@ class CallLog {
   void join(const Line& line, std::string_view name, uint64_t pointer);
   /// The number of the call, or 0 if there is no room to count it.
   uint64_t count(Process& process, size_t track, const CollLine& call);
-  void keepHash(Process& process, size_t track);
+  void keepHash(Track& track, size_t share);
   void remember(Process& process, const Recent& call);
   ProcessCalls recordOf(Process& process) const;
 

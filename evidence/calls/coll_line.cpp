@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 
 namespace ncclprobe::evidence {
 namespace {
@@ -11,22 +12,28 @@ class Cursor {
  public:
   explicit Cursor(std::string_view text) : rest_(text) {}
 
-  bool skip(std::string_view label) {
-    if (!rest_.starts_with(label)) return false;
-    rest_.remove_prefix(label.size());
+  // With its size in its type, a label is compared without a call.
+  template <size_t Size>
+  using Label = const char (&)[Size];  // NOLINT(*-avoid-c-arrays)
+
+  template <size_t Size>
+  bool skip(Label<Size> label) {
+    if (rest_.size() < Size - 1 || std::memcmp(rest_.data(), label, Size - 1) != 0) return false;
+    rest_.remove_prefix(Size - 1);
     return true;
   }
 
-  bool skipField(std::string_view label) {
+  template <size_t Size>
+  bool skipField(Label<Size> label) {
     if (!skip(label)) return false;
     rest_.remove_prefix(std::min(rest_.find(' '), rest_.size()));
     return true;
   }
 
-  template <typename Number>
-  bool read(std::string_view label, Number& value, int base = 10) {
+  template <int Base = 10, size_t Size, typename Number>
+  bool read(Label<Size> label, Number& value) {
     if (!skip(label)) return false;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value, base);
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value, Base);
     rest_.remove_prefix(end - rest_.data());
     return error == std::errc{};
   }
@@ -67,10 +74,10 @@ std::optional<CollLine> parseCollLine(std::string_view message) {
   CollLine line{.function = functionOf(message.substr(0, colon))};
   int64_t op = 0;
   Cursor cursor(message.substr(colon));
-  const bool whole = cursor.read(": opCount ", line.op_count, 16) && cursor.skipField(" sendbuff ") &&
+  const bool whole = cursor.read<16>(": opCount ", line.op_count) && cursor.skipField(" sendbuff ") &&
                      cursor.skipField(" recvbuff ") && cursor.read(" count ", line.count) &&
                      cursor.read(" datatype ", line.type) && cursor.read(" op ", op) &&
-                     cursor.read(" root ", line.peer) && cursor.read(" comm 0x", line.pointer, 16) &&
+                     cursor.read(" root ", line.peer) && cursor.read<16>(" comm 0x", line.pointer) &&
                      cursor.skip(" [nranks=");
   if (!whole) return std::nullopt;
   // An operator that the job made has another handle on each rank.
@@ -81,7 +88,7 @@ std::optional<CollLine> parseCollLine(std::string_view message) {
 
 std::optional<uint64_t> pointerIn(std::string_view text) {
   uint64_t pointer = 0;
-  return Cursor(text).read("0x", pointer, 16) ? std::optional(pointer) : std::nullopt;
+  return Cursor(text).read<16>("0x", pointer) ? std::optional(pointer) : std::nullopt;
 }
 
 }  // namespace ncclprobe::evidence

@@ -65,7 +65,7 @@ void removeWatchers(const fs::path& folder, const std::vector<WatcherFiles>& wat
 }  // namespace
 
 WatchFolder::WatchFolder(const OutputOptions& options, const Environment& environment)
-    : named_(options.folder.has_value()) {
+    : named_(options.folder.has_value()), redacts_(options.redact) {
   const Task task = taskOf(environment);
   job_ = task.job;
   task_ = task.number;

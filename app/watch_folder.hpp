@@ -18,6 +18,7 @@ class WatchFolder {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const std::string& name() const { return files_.name; }
   [[nodiscard]] bool chosenByUser() const { return named_; }
+  [[nodiscard]] bool redacts() const { return redacts_; }
   [[nodiscard]] bool failed() const { return failed_; }
   /// The notes with which this `watch` begins.
   [[nodiscard]] const WatcherNotes& firstNotes() const { return first_; }
@@ -47,6 +48,7 @@ class WatchFolder {
 
   std::filesystem::path path_;
   bool named_;
+  bool redacts_;
   std::string job_;  ///< Equal for the tasks of one launch. Empty without a launcher.
   std::string task_;
   evidence::WatcherFiles files_;

@@ -186,7 +186,7 @@ std::string WatchMonitor::saveReport(Report& report) {
     auto folder = report::ReportFolder::named(folder_.path(), true);
     const Extent extent = foundFault(report) ? Extent::Bundle : Extent::Page;
     folder.save(report, vendorFiles(extent));
-    return writeVendorReport(folder, report, extent, false);
+    return writeVendorReport(folder, report, extent, folder_.redacts());
   } catch (const Error& error) {
     if (!folder_.failed()) complain(fmt::format("the report was not saved: {}", error.what()));
     return "";

@@ -59,6 +59,14 @@ class VerdictTest(WatchTest):
         for report in run.report, self.analyze(run.folder / "out"):
             self.assert_finding(report, "rank-absent", [2], "collective 6", "loadNextBatch")
 
+    def test_redacted_report_hides_the_host(self):
+        run = self.watch(ABSENT, *KILL, "--redact")
+        issue = (run.folder / "out" / "ISSUE.md").read_text()
+        where = run.finding["evidence"][-1]
+        self.assertIn(run.finding["hosts"][0], where)
+        self.assertIn("rank 2 is process", issue)
+        self.assertNotIn(where, issue)
+
     def test_python_stack_comes_from_py_spy(self):
         tools = self.new_folder()
         dump = 'Thread 8 (idle): "loader"\n    fetch (data.py:3)\nThread 7 (idle): "MainThread"\n    step (train.py:9)'

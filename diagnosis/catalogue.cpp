@@ -7,7 +7,7 @@ namespace ncclprobe::diagnosis {
 const std::vector<Cause>& catalogue() {
   static const std::vector<Cause> kCauses = [] {
     std::vector<Cause> all;
-    for (auto family : {hostCauses, communicationCauses, jobCauses, searchCauses, runCauses}) {
+    for (auto family : {softwareCauses, platformCauses, communicationCauses, jobCauses, searchCauses, runCauses}) {
       for (const Cause& cause : family()) all.push_back(cause);
     }
     return all;

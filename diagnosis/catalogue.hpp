@@ -21,7 +21,8 @@ const std::vector<Cause>& catalogue();
 /// Throws ErrorKind::Usage.
 const Cause& causeById(std::string_view id);
 
-std::vector<Cause> hostCauses();
+std::vector<Cause> softwareCauses();
+std::vector<Cause> platformCauses();
 std::vector<Cause> communicationCauses();
 std::vector<Cause> jobCauses();
 std::vector<Cause> searchCauses();

@@ -51,7 +51,7 @@ std::optional<std::vector<Xid>> readXids(const SystemFiles& files) {
   for (auto& [key, xid] : latest) xids.push_back(std::move(xid));
   std::ranges::sort(xids, {}, &Xid::age_seconds);
   // What an application caused, or what merely follows a fault, must not crowd the fault out.
-  std::ranges::stable_partition(xids, &Xid::pointsToHardware);
+  std::stable_partition(xids.begin(), xids.end(), [](const Xid& xid) { return xid.pointsToHardware(); });
   xids.resize(std::min(xids.size(), kMostXids));
   return xids;
 }

@@ -71,7 +71,7 @@ bool Completions::startThread() {
 }
 
 void Completions::endFirst(Queue& queue, State state) {
-  const Event event = queue.waiting.front().event;
+  Event event = queue.waiting.front().event;
   for (; !queue.waiting.empty() && queue.waiting.front().event == event; queue.waiting.pop_front()) {
     journal_.endCall(queue.waiting.front().call, state);
   }
@@ -97,7 +97,7 @@ void Completions::run() {
     // By index: the list can grow while the lock is let go.
     for (size_t i = 0; i < queues_.size(); ++i) poll(lock, queues_[i]);  // NOLINT(modernize-loop-convert)
     while (!retired_.empty() && !stopped_) {
-      const Event event = retired_.back();
+      Event event = retired_.back();
       retired_.pop_back();
       lock.unlock();
       cuda.destroy(event);

@@ -29,7 +29,7 @@ Suspects::Suspects(const Report& report) {
 
 std::vector<std::string> Suspects::hostsByInterest() const {
   std::vector<std::string> ordered = all_hosts;
-  std::ranges::stable_partition(ordered, [&](const std::string& host) { return hosts.contains(host); });
+  std::stable_partition(ordered.begin(), ordered.end(), [&](const std::string& host) { return hosts.contains(host); });
   return ordered;
 }
 
@@ -41,7 +41,7 @@ std::vector<const RankFacts*> Suspects::ranksToShow(const Evidence& evidence, co
   }
   std::set<int> marked = ranks;
   for (const Link& link : links) marked.insert(link.begin(), link.end());
-  std::ranges::stable_partition(shown, [&](const RankFacts* rank) { return marked.contains(rank->rank); });
+  std::stable_partition(shown.begin(), shown.end(), [&](const RankFacts* rank) { return marked.contains(rank->rank); });
   shown.resize(std::min(most, shown.size()));
   std::ranges::sort(shown, {}, &RankFacts::rank);
   return shown;

@@ -11,7 +11,7 @@ constexpr uint64_t kSimpleFrom = 512 << 10;
 
 std::string protoFor(const TrialSpec& spec, uint64_t bytes) {
   const auto found = spec.change.settings.find("NCCL_PROTO");
-  const std::string wanted = found == spec.change.settings.end() ? "" : found->second.value_or("");
+  std::string wanted = found == spec.change.settings.end() ? "" : found->second.value_or("");
   if (wanted == "LL" || wanted == "Simple") return wanted;
   return bytes < kLl128From ? "LL" : bytes < kSimpleFrom && wanted != "^LL128" ? "LL128" : "Simple";
 }

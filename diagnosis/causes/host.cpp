@@ -2,7 +2,7 @@
 
 namespace ncclprobe::diagnosis {
 
-std::vector<Cause> hostCauses() {
+std::vector<Cause> softwareCauses() {
   return {
       {"no-gpu", Scope::Config, "A rank has no GPU",
        "CUDA shows no device. If that is so for every rank, nothing is tested; if other ranks have one, it is a "
@@ -65,6 +65,11 @@ std::vector<Cause> hostCauses() {
       {"compute-mode", Scope::Config, "A GPU's compute mode keeps processes out",
        "In exclusive mode a second process gets CUDA error 46; in prohibited mode every process does.",
        "nvidia-smi -c DEFAULT, or use one process for each GPU"},
+  };
+}
+
+std::vector<Cause> platformCauses() {
+  return {
       {"gpu-hardware", Scope::Gpu, "A GPU or NVLink has a hardware fault",
        "A lost GPU, an Xid that points to hardware, uncorrectable ECC errors or dead NVLinks. CUDA_VISIBLE_DEVICES "
        "does not hide a lost GPU from NCCL.",

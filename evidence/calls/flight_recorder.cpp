@@ -80,8 +80,8 @@ class Dump {
     process_.memberships.push_back(
         {.id = fromZero ? std::string(name) : fmt::format("{} (from rank {})", name, ranks.front()),
          .rank = ranks.empty() ? rank : static_cast<int>(own - ranks.begin()),
-         .size = static_cast<int>(ranks.size()),
-         .ranks = std::move(ranks)});
+         .size = static_cast<int>(ranks.size())});
+    process_.memberships.back().ranks = std::move(ranks);
     return &(groups_[std::string(name)] = {process_.memberships.size() - 1});
   }
 

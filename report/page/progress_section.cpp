@@ -100,7 +100,7 @@ Html watchdogTable(const std::vector<WatchdogReport>& reports) {
 }
 
 std::string titleOf(const Incident& incident) {
-  const std::string symptom = describeSymptom(incident);
+  std::string symptom = describeSymptom(incident);
   if (incident.outcome != Outcome::Hang) return symptom;
   return fmt::format("{}: no progress for {:.1f} s", symptom, incident.waited_seconds);
 }

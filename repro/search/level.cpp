@@ -79,7 +79,7 @@ std::optional<Pick> Level::findFailingTile(const Pick& within, size_t size) {
   std::vector<Pick> earlier;
   for (size_t offset : offsets) {
     Pick rotated = within;
-    std::ranges::rotate(rotated, rotated.begin() + static_cast<ptrdiff_t>(offset));
+    std::rotate(rotated.begin(), rotated.begin() + static_cast<ptrdiff_t>(offset), rotated.end());
     for (const Pick& tile : chunks(rotated, size)) {
       if (tile.size() == size) earlier.push_back(sorted(tile));
     }
@@ -173,7 +173,8 @@ Pick Level::findInnocents(const Pick& failing) {
 std::optional<Pick> Level::swapped(const Pick& pick, const Pick& out, const Pick& innocents, size_t skip) const {
   Pick result = without(pick, out);
   Pick spare = without(innocents, pick);
-  if (!spare.empty()) std::ranges::rotate(spare, spare.begin() + static_cast<ptrdiff_t>(skip % spare.size()));
+  if (!spare.empty())
+    std::rotate(spare.begin(), spare.begin() + static_cast<ptrdiff_t>(skip % spare.size()), spare.end());
   for (size_t unit : out) {
     const auto standIn = std::ranges::find_if(spare, [&](size_t other) { return kin_[other] == kin_[unit]; });
     if (standIn == spare.end()) return std::nullopt;

@@ -23,7 +23,7 @@ struct Job {
 };
 
 /// A trial that failed while connecting has not logged all its transports.
-Test mayUse(std::string transport, bool possible) {
+Test mayUse(const std::string& transport, bool possible) {
   return [=](const Trial& trial) { return trial.uses(transport) || (possible && !connected(trial)); };
 }
 

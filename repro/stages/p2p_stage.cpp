@@ -73,6 +73,7 @@ class P2pStage {
 
     const uint64_t seed = bench_.nextSeed();
     std::vector<Batch> copies;
+    copies.reserve(links.size());
     for (const auto& [initiator, owner] : links) {
       copies.push_back({{crew_.at(initiator),
                          {.task = Task::PeerCopy,

@@ -53,7 +53,8 @@ void addDigests(Trial& trial, const std::map<int, Gathered>& gathered) {
       if (seen.insert(shape).second) trial.warnings.push_back({rank, line});
     }
   }
-  std::ranges::stable_partition(trial.warnings, [](const RankLine& line) { return !evidence::isFallout(line.text); });
+  std::stable_partition(trial.warnings.begin(), trial.warnings.end(),
+                        [](const RankLine& line) { return !evidence::isFallout(line.text); });
   trial.warnings.resize(std::min(trial.warnings.size(), kMostWarnings));
   trial.transports.assign(transports.begin(), transports.end());
   trial.networks.assign(networks.begin(), networks.end());

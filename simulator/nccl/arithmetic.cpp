@@ -34,6 +34,7 @@ struct Narrow {
   static Value load(const std::byte* place) {
     const unsigned bits = Native<Bits>::load(place);
     const unsigned magnitude = bits & ~kSign;
+    // NOLINTNEXTLINE(misc-redundant-expression): only for a format without infinity
     if (magnitude == kNan || magnitude > kLargest + 1) return std::numeric_limits<float>::quiet_NaN();
     const int exponent = static_cast<int>(magnitude / kOne);
     const auto digits = static_cast<float>(magnitude % kOne + (exponent > 0 ? kOne : 0));
@@ -91,8 +92,8 @@ Value apply(ReduceOp op, Value left, Value right) {
   if (op == ReduceOp::Max) return std::max(left, right);
   if (op == ReduceOp::Min) return std::min(left, right);
   using Wrapping = std::conditional_t<std::is_integral_v<Value>, uint64_t, Value>;
-  const auto a = static_cast<Wrapping>(left);
-  const auto b = static_cast<Wrapping>(right);
+  const auto a = static_cast<Wrapping>(left);   // NOLINT(bugprone-signed-char-misuse): a number
+  const auto b = static_cast<Wrapping>(right);  // NOLINT(bugprone-signed-char-misuse)
   return static_cast<Value>(op == ReduceOp::Prod ? a * b : a + b);
 }
 

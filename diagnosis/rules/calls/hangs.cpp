@@ -64,7 +64,7 @@ Answer absent(const Standstill& still) {
     gates.push_back(gate);
   }
   if (gates.empty()) return std::nullopt;
-  std::ranges::stable_partition(gates, [](const Gate* gate) { return gate->kind != Kind::Transfer; });
+  std::stable_partition(gates.begin(), gates.end(), [](const Gate* gate) { return gate->kind != Kind::Transfer; });
   const Gate& gate = *gates.front();
   std::vector<size_t> here = gate.missing;
   std::erase_if(here, [&](size_t process) { return !free[process]; });

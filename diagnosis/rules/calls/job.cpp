@@ -115,6 +115,7 @@ std::optional<int> Communicator::jobRank(int rank) const {
 
 std::vector<int> Job::ranksOf(const std::vector<size_t>& some) const {
   std::vector<int> ranks;
+  ranks.reserve(some.size());
   for (size_t process : some) ranks.push_back(processes[process].rank);
   return sortedSet(std::move(ranks));
 }

@@ -11,7 +11,7 @@ namespace {
 using enum CallState;
 using Ranks = std::vector<int>;
 
-constexpr Call kSum{.function = Function::AllReduce, .count = 8, .type = DataType::Float, .op = ReduceOp::Sum};
+const Call kSum{.function = Function::AllReduce, .count = 8, .type = DataType::Float, .op = ReduceOp::Sum};
 
 Call transfer(Function function, int peer, uint64_t count = 8) {
   return {.function = function, .count = count, .type = DataType::Float, .peer = peer};
@@ -71,7 +71,7 @@ class Recorded {
   Finding expect(const std::string& id, const Ranks& ranks, const std::string& inTitle = "") const {
     const std::vector<Finding> all = findings();
     EXPECT_EQ(all.size(), 1U) << id;
-    const Finding first = all.empty() ? Finding{} : all.front();
+    Finding first = all.empty() ? Finding{} : all.front();
     EXPECT_EQ(first.id, id) << first.title;
     EXPECT_EQ(first.ranks, ranks) << first.title;
     EXPECT_TRUE(contains(first.title, inTitle)) << first.title;

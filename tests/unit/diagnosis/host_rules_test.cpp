@@ -143,7 +143,7 @@ TEST(HostRules, EachFactIsSeenOnlyWhereItHolds) {
       {"acs-iommu-nic", failing("Got completion with error 4, vendor err 81"),
        [](HostFacts& host, RankFacts&) { host.pci[0].iommu = "DMA"; }, "error node1"},
       {"network-differs", cluster(), [](HostFacts& host, RankFacts&) { host.rdma.verbs_library = false; },
-       "warning node1"},
+       "info node1"},
       {"hardware-differs", cluster(), [](HostFacts&, RankFacts& rank) { rank.identity.gpu_name = "A100"; },
        "info node1"},
       {"fabric-manager", cluster(),

@@ -110,6 +110,7 @@ TEST(Settings, ChooseAlgorithmAndProtocol) {
 TEST(Interfaces, FollowNcclsOrderAndFilter) {
   const auto choose = [](const std::vector<std::string>& names, const std::string& filter) {
     std::vector<Interface> interfaces;
+    interfaces.reserve(names.size());
     for (const std::string& each : names) interfaces.push_back({each, Address::loopback()});
     return chooseInterface(interfaces, {{"NCCL_SOCKET_IFNAME", filter}}).value_or(Interface{"none"}).name;
   };

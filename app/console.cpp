@@ -14,13 +14,14 @@ void say(std::string_view text, std::FILE* stream) {
 
 void complain(std::string_view message) { say("ncclprobe: " + printable(message) + "\n", stderr); }
 
-Report makeReport(const Evidence& evidence, bool simulated) {
-  return {.version = NCCLPROBE_VERSION,
-          .created = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr))),
-          .simulated = simulated,
-          .complete = !evidence.early_end,
-          .verdict = diagnosis::diagnose(evidence),
-          .evidence = evidence};
+Report makeReport(Evidence evidence, bool simulated) {
+  Report report{.version = NCCLPROBE_VERSION,
+                .created = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr))),
+                .simulated = simulated,
+                .complete = !evidence.early_end,
+                .verdict = diagnosis::diagnose(evidence)};
+  report.evidence = std::move(evidence);
+  return report;
 }
 
 }  // namespace ncclprobe::app

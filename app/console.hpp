@@ -13,6 +13,6 @@ void say(std::string_view text, std::FILE* stream = stdout);
 void complain(std::string_view message);
 
 /// Diagnoses the evidence, and stamps the result with this version and the time.
-Report makeReport(const Evidence& evidence, bool simulated);
+Report makeReport(Evidence evidence, bool simulated);
 
 }  // namespace ncclprobe::app

@@ -9,11 +9,11 @@ namespace ncclprobe::evidence {
 namespace {
 
 // Over all processes. Each may keep kLeastKept calls, and as many hashes for a communicator, whatever the others have.
-constexpr size_t kMostCalls = 1 << 18;
-constexpr size_t kMostHashes = 1 << 19;
+constexpr size_t kMostCalls = 1 << 17;
+constexpr size_t kMostHashes = 1 << 18;
 constexpr size_t kMostPeers = 1 << 20;
-constexpr size_t kMostTracks = 1 << 18;
-constexpr size_t kLeastKept = 8;
+constexpr size_t kMostTracks = 1 << 17;
+constexpr size_t kLeastKept = 4;
 constexpr size_t kMostHashesPerTrack = 512;
 constexpr size_t kMostTracksPerProcess = 1024;
 constexpr size_t kSlots = size_t{2} * kMostRanks;

@@ -166,7 +166,7 @@ class Redaction(ReportTest):
         self.assertIn("needs --out", self.ncclprobe("analyze", log, "--redact").stderr)
 
     def test_a_host_named_like_a_word_damages_nothing(self):
-        original = sample()
+        original = self.opened(SAMPLE / "report.json")
         for host in ("n1", "vm", "gpu", "link", "hang", "status"):
             report = json.loads(json.dumps(original).replace(original["ranks"][0]["host"], host))
             shared = self.opened(self.written(report, "--redact").folder / "out" / BUNDLE)

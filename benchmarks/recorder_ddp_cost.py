@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    prefixes = {"unwatched": [], "watched": [str(PROBE), "watch", "--"]}
+    prefixes: dict[str, list[str]] = {"unwatched": [], "watched": [str(PROBE), "watch", "--"]}
     times: dict[str, list[float]] = {name: [] for name in prefixes}
     for _ in range(options.rounds):
         for name, prefix in prefixes.items():

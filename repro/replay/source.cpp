@@ -10,7 +10,9 @@ ReplaySource sourceOf(const JobCalls& job) {
   Cut cut = cutScript(job);
   ReplaySource source{std::move(cut.script), {.left_out = std::move(cut.left_out)}};
   for (const Finding& finding : diagnosis::diagnose({.calls = job}).findings) {
-    if (finding.severity != Severity::Error || finding.scope != Scope::Application || finding.confidence == Confidence::Suspect) continue;
+    if (finding.severity != Severity::Error || finding.scope != Scope::Application ||
+        finding.confidence == Confidence::Suspect)
+      continue;
     // Not its evidence, which shows the job's stacks: this report is for a vendor.
     source.facts.faults.push_back({.id = finding.id,
                                    .confidence = finding.confidence,

@@ -56,6 +56,29 @@ class Pursuit {
  private:
   std::optional<Lead> corner() {
     const std::vector<Ranks> hosts = splitByHost(known_, all_);
+    std::optional<Lead> lead = cornerAmong(hosts);
+    const bool fewWideHosts = hosts.size() > 1 && hosts.size() < kMostHostsToLookInto &&
+                              std::ranges::min(hosts, {}, &Ranks::size).size() >= 4;
+    if (!lead || lead->culprit.named() || !fewWideHosts || lab_.seeksSlowness()) return lead;
+    // Two faults can leave no healthy host to compare with. Half of each host may hold only one of them.
+    const Ranks smallestOfAll = smallest_;
+    for (bool upper : {true, false}) {
+      std::vector<Ranks> halves;
+      Ranks together;
+      for (const Ranks& host : hosts) {
+        const auto middle = host.begin() + std::ssize(host) / 2;
+        halves.push_back(upper ? Ranks(middle, host.end()) : Ranks(host.begin(), middle));
+        together.insert(together.end(), halves.back().begin(), halves.back().end());
+      }
+      std::ranges::sort(together);
+      auto within = lab_.findFailing({together}) ? cornerAmong(halves) : std::nullopt;
+      if (within && within->culprit.named()) return within;
+    }
+    smallest_ = smallestOfAll;
+    return lead;
+  }
+
+  std::optional<Lead> cornerAmong(const std::vector<Ranks>& hosts) {
     if (hosts.size() == 1) return lookInto(Lead{.culprit = {.kind = CulpritKind::Inseparable}, .witness = all_}, {});
     Level level(lab_, hosts, std::vector<size_t>(hosts.size()));
     const auto failing = findSmallFailure(level, level.all(), hosts.size() == 2 ? 1 : 2);

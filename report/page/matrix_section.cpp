@@ -43,6 +43,7 @@ std::string tally(const std::vector<LinkResult>& links) {
   std::map<Outcome, size_t> counts;
   for (const LinkResult& link : links) ++counts[link.outcome];
   std::vector<std::string> parts;
+  parts.reserve(counts.size());
   for (const auto& [outcome, count] : counts)
     parts.push_back(fmt::format("{} {}", count, outcome == Outcome::NotApplicable ? "not tested" : name(outcome)));
   return fmt::format("{}: {}.", counted(links.size(), "directed link"), join(parts, ", "));

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <set>
 
 #include "collectives/pace.hpp"
@@ -61,8 +62,8 @@ TEST(Stall, ALargeOperationGetsTimeAtTheMeasuredRate) {
 
 TEST(Pairing, EveryDirectedPairOnceAndNoRankTwiceInARound) {
   for (int size = 1; size <= 9; ++size) {
-    std::vector<int> host;
-    for (int rank = 0; rank < size; ++rank) host.push_back(10 + rank);
+    std::vector<int> host(size);
+    std::iota(host.begin(), host.end(), 10);
     std::multiset<Link> links;
     const auto rounds = pairingRounds({host, {0, 1}});
     for (const std::vector<Link>& round : rounds) {

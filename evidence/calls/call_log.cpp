@@ -92,7 +92,7 @@ void CallLog::join(const Line& line, std::string_view name, uint64_t pointer) {
     return;
   }
   ++tracks_;
-  process->share = std::clamp(kMostCalls / size, kLeastKept, process->share);
+  process->share = std::clamp(kMostHashes / size, kLeastKept, process->share);
   process->tracks.push_back({.pointer = pointer});
   process->memberships.push_back(std::move(membership));
 }

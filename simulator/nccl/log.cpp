@@ -57,7 +57,9 @@ struct Log {
     [[maybe_unused]] const ssize_t written = ::write(file ? file.get() : STDOUT_FILENO, line.data(), line.size());
   }
 
-  [[nodiscard]] std::string prefix() const { return compose(host, ":", ::getpid(), ":", ::gettid(), " [", gpu, "] "); }
+  [[nodiscard]] std::string prefix() const {
+    return compose(host, ":", ::getpid(), ":", static_cast<pid_t>(syscall(SYS_gettid)), " [", gpu, "] ");
+  }
 };
 
 /// Never destroyed: threads may log while the process exits.

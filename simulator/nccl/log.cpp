@@ -1,5 +1,8 @@
 #include "simulator/nccl/log.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <fcntl.h>
 
 #include <algorithm>
@@ -58,7 +61,7 @@ struct Log {
   }
 
   [[nodiscard]] std::string prefix() const {
-    return compose(host, ":", ::getpid(), ":", static_cast<pid_t>(syscall(SYS_gettid)), " [", gpu, "] ");
+    return compose(host, ":", ::getpid(), ":", ::syscall(SYS_gettid), " [", gpu, "] ");
   }
 };
 

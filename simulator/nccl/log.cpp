@@ -1,9 +1,8 @@
 #include "simulator/nccl/log.hpp"
 
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include <fcntl.h>
 
 #include <algorithm>
 #include <ctime>

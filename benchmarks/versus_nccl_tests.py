@@ -1,0 +1,115 @@
+#!/usr/bin/env python3
+"""Measures ncclprobe beside nccl-tests' all_reduce_perf, with all ranks on the first GPU.
+
+Both load the libnccl.so.2 of the library path, which must be 2.30.3 or later. Their runs alternate.
+"""
+
+import argparse
+import re
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+from launching import BUILD, ONE_GPU, PROBE, Run, mpirun
+
+DEFAULT_SWEEP = ["-b", "8", "-e", "128M", "-f", "2", "-n", "1", "-w", "0"]
+TIMED_SWEEP = ["-b", "8", "-e", "128M", "-f", "4096", "-n", "30", "-w", "1"]
+LOST_WRITES = {"LD_PRELOAD": str(BUILD / "tests/gpu/gpu-faults.so"), "GPU_FAULT": "lost-p2p"}
+TABLE_ROW = re.compile(r"^\s*(\d+)\s+\d+\s+float\s+sum\s+-1\s+([\d.e+]+)")  # size and out-of-place time
+
+
+def show(what: str, measured: str, target: str = "", met: bool = True) -> None:
+    verdict = f"target {target}: {'met' if met else 'MISSED'}" if target else ""
+    print(f"{what:<34}{measured:<52}{verdict}", flush=True)
+
+
+def spread(times: list[float]) -> str:
+    return f"{median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+
+
+class Comparison:
+    def __init__(self, all_reduce_perf: Path, ranks: int, rounds: int) -> None:
+        self.theirs = str(all_reduce_perf.resolve())
+        self.ours = [PROBE, "--share-gpu", "--nccl-lib", "libnccl.so.2"]
+        self.ranks, self.rounds = ranks, rounds
+
+    def alternate(self, our_flags: list[str], their_flags: list[str]) -> tuple[list[Run], list[Run]]:
+        ours, theirs = [], []
+        for _ in range(self.rounds):
+            theirs.append(mpirun(self.ranks, [self.theirs, *their_flags], ONE_GPU).expecting(0))
+            ours.append(mpirun(self.ranks, [*self.ours, *our_flags], ONE_GPU).expecting(0))
+        return ours, theirs
+
+    def whole_run(self) -> None:
+        our_runs, their_runs = self.alternate([], DEFAULT_SWEEP)
+        ours, theirs = [run.seconds for run in our_runs], [run.seconds for run in their_runs]
+        print(our_runs[-1].output)
+        show("all_reduce_perf, whole run", spread(theirs))
+        show("ncclprobe, all stages", spread(ours))
+        ratio = median(ours) / median(theirs)
+        show("  their ratio", f"{ratio:.3f}", "0.55", ratio <= 0.55)
+
+    def collectives(self) -> None:
+        our_runs, their_runs = self.alternate([*TIMED_SWEEP, "--out", "out"], TIMED_SWEEP)
+        ours, theirs = defaultdict(list), defaultdict(list)
+        for our_run, their_run in zip(our_runs, their_runs, strict=True):
+            for row in our_run.report["measurements"]:
+                ours[row["bytes"]].append(row["seconds"] * 1e6)
+            for _, line in their_run.lines:
+                if found := TABLE_ROW.match(line):
+                    theirs[int(found[1])].append(float(found[2]))
+        if ours.keys() != theirs.keys():
+            raise SystemExit(f"{their_runs[-1].output}\nThat table lacks our sizes, {sorted(ours)}.")
+        for size, times in ours.items():
+            excess = median(times) / median(theirs[size]) - 1
+            text = f"{median(times):.0f} us against {median(theirs[size]):.0f} us: {excess:+.1%}"
+            show(f"allreduce of {size} B", text, "5%", abs(excess) <= 0.05)
+
+    def lost_writes(self) -> None:
+        run = mpirun(self.ranks, self.ours, ONE_GPU | LOST_WRITES).expecting(2)
+        print(run.output)
+        if (run.report["workaround"] or {}).get("confidence") != "proven":
+            raise SystemExit("That run proved no workaround.")
+        seen = run.first("NCCL_P2P_DISABLE=1 +passes")
+        show("lost writes, workaround seen", f"{seen:.1f} s", "15 s", seen <= 15)
+        show("lost writes, whole run", f"{run.seconds:.1f} s", "30 s", run.seconds <= 30)
+
+    def peak_gpu_mib(self, size: str) -> tuple[int, Run]:
+        query = ["nvidia-smi", "-i", "0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "-lms", "20"]
+        with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as sampler:
+            try:
+                run = mpirun(self.ranks, [*self.ours, "-b", size, "-e", size], ONE_GPU, range(self.ranks))
+            finally:
+                sampler.terminate()
+            return max(map(int, sampler.communicate()[0].split())), run.expecting(0)
+
+    def memory(self) -> None:
+        base, _ = self.peak_gpu_mib("8")
+        large, run = self.peak_gpu_mib("1G")
+        buffers = (large - base) / self.ranks / 1024
+        show("GPU memory, -e 1G less -e 8", f"{buffers:.2f} buffers a rank", "3", buffers <= 3)
+        peak = max(usage.peak_bytes for usage in run.ranks.values()) / 1e6
+        show("largest supervisor", f"{peak:.0f} MB", "100 MB", peak < 100)
+
+    def kernels(self) -> None:
+        subprocess.run([BUILD / "benchmarks/kernel_speed"], check=True, timeout=120)
+
+
+def main() -> None:
+    parts = ["kernels", "whole_run", "collectives", "lost_writes", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("all_reduce_perf", type=Path, help="built with MPI=1")
+    parser.add_argument("--ranks", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    options = parser.parse_args()
+    if not options.all_reduce_perf.is_file():
+        parser.error(f"{options.all_reduce_perf} is not a file")
+    comparison = Comparison(options.all_reduce_perf, options.ranks, options.rounds)
+    for part in options.only:
+        getattr(comparison, part)()
+
+
+if __name__ == "__main__":
+    main()

@@ -168,11 +168,11 @@ class CudaDevice final : public Device {
   }
 
   void fill(std::byte* target, const PatternSpec& pattern) override {
-    check(launchWrite(stream_.get(), target, pattern, 0), "launching the fill kernel");
+    check(launchWrite(stream_.get(), target, pattern, /*complement=*/false), "launching the fill kernel");
   }
 
   void poison(std::byte* target, const PatternSpec& pattern) override {
-    check(launchWrite(stream_.get(), target, pattern, ~uint64_t{0}), "launching the poison kernel");
+    check(launchWrite(stream_.get(), target, pattern, /*complement=*/true), "launching the poison kernel");
   }
 
   void verify(const std::byte* base, size_t offset, const PatternSpec& pattern) override {

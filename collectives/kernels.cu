@@ -12,10 +12,13 @@ template <typename Word>
 struct alignas(kVectorBytes) Vector {
   static constexpr int kLanes = kVectorBytes / sizeof(Word);
   /// Several loads in flight hide the memory's latency; narrow types have arithmetic enough for that.
-  static constexpr int kPerThread = sizeof(Word) >= 4 ? 4 : 1;
+  static constexpr int kPerThread = sizeof(Word) >= 4 ? 4 : sizeof(Word);
 
   Word lanes[kLanes];
 };
+
+/// Whatever the type, whole vectors are flipped and compared as four words.
+using Bits = Vector<uint32_t>;
 
 /// A run of elements as aligned vectors, with a few loose elements at each end.
 struct Run {
@@ -53,7 +56,7 @@ __device__ __forceinline__ uint64_t looseElement(const Run& run) {
 }
 
 template <typename Word>
-__global__ void __launch_bounds__(kThreads) writeKernel(Word* target, Run run, Pattern pattern, Word flip) {
+__global__ void __launch_bounds__(kThreads) writeKernel(Word* target, Run run, Pattern pattern, uint64_t flip) {
   using Chunk = Vector<Word>;
 #pragma unroll
   for (int turn = 0; turn < Chunk::kPerThread; ++turn) {
@@ -61,13 +64,14 @@ __global__ void __launch_bounds__(kThreads) writeKernel(Word* target, Run run, P
     if (vector >= run.vectors) break;
     Chunk chunk;
     elementsAt<Word, Chunk::kLanes>(pattern, run.first + run.head + vector * Chunk::kLanes, chunk.lanes);
+    auto bits = sameBits<Bits>(chunk);
 #pragma unroll
-    for (int lane = 0; lane < Chunk::kLanes; ++lane) chunk.lanes[lane] ^= flip;
-    reinterpret_cast<Chunk*>(target + run.head)[vector] = chunk;
+    for (uint32_t& word : bits.lanes) word ^= static_cast<uint32_t>(flip);
+    reinterpret_cast<Bits*>(target + run.head)[vector] = bits;
   }
   if (hasLooseElement(run)) {
     const uint64_t element = looseElement<Word>(run);
-    target[element] = elementAt<Word>(pattern, run.first + element) ^ flip;
+    target[element] = elementAt<Word>(pattern, run.first + element) ^ static_cast<Word>(flip);
   }
 }
 
@@ -106,11 +110,11 @@ template <typename Word>
 __global__ void __launch_bounds__(kThreads)
     verifyKernel(const Word* source, uint64_t offset, Run run, Pattern pattern, Tally* tally) {
   using Chunk = Vector<Word>;
-  Chunk found[Chunk::kPerThread];
+  Bits found[Chunk::kPerThread];
 #pragma unroll
   for (int turn = 0; turn < Chunk::kPerThread; ++turn) {
     const uint64_t vector = vectorOfThread<Word>(turn);
-    if (vector < run.vectors) found[turn] = reinterpret_cast<const Chunk*>(source + run.head)[vector];
+    if (vector < run.vectors) found[turn] = reinterpret_cast<const Bits*>(source + run.head)[vector];
   }
   Findings<Word> findings;
 #pragma unroll
@@ -120,13 +124,15 @@ __global__ void __launch_bounds__(kThreads)
     const uint64_t element = run.head + vector * Chunk::kLanes;
     Chunk expected;
     elementsAt<Word, Chunk::kLanes>(pattern, run.first + element, expected.lanes);
-    Word difference = 0;
+    const auto wanted = sameBits<Bits>(expected);
+    uint32_t difference = 0;
 #pragma unroll
-    for (int lane = 0; lane < Chunk::kLanes; ++lane) difference |= expected.lanes[lane] ^ found[turn].lanes[lane];
+    for (int word = 0; word < Bits::kLanes; ++word) difference |= wanted.lanes[word] ^ found[turn].lanes[word];
     if (__builtin_expect(difference == 0, 1)) continue;
+    const auto seen = sameBits<Chunk>(found[turn]);
 #pragma unroll
     for (int lane = 0; lane < Chunk::kLanes; ++lane) {
-      findings.compare(element + lane, expected.lanes[lane], found[turn].lanes[lane]);
+      findings.compare(element + lane, expected.lanes[lane], seen.lanes[lane]);
     }
   }
   if (hasLooseElement(run)) {
@@ -142,7 +148,7 @@ __global__ void __launch_bounds__(kThreads)
 /// Copies `vectors` aligned vectors, and whatever is left of `bytes` one at a time.
 __global__ void __launch_bounds__(kThreads)
     copyKernel(std::byte* __restrict__ target, const std::byte* __restrict__ source, uint64_t vectors, uint64_t bytes) {
-  using Chunk = Vector<uint32_t>;
+  using Chunk = Bits;
   Chunk chunks[Chunk::kPerThread];
 #pragma unroll
   for (int turn = 0; turn < Chunk::kPerThread; ++turn) {
@@ -157,6 +163,17 @@ __global__ void __launch_bounds__(kThreads)
   const uint64_t thread = uint64_t{blockIdx.x} * kThreads + threadIdx.x;
   for (uint64_t at = vectors * kVectorBytes + thread; at < bytes; at += uint64_t{gridDim.x} * kThreads) {
     target[at] = source[at];
+  }
+}
+
+/// Calls `launch` with a zero as wide as an element, the bytes before a part, and the part.
+template <typename Launch>
+void forEachLap(const PatternSpec& spec, Launch launch) {
+  PatternSpec lap = spec;
+  for (uint64_t done = 0; done < spec.count; done += lap.count) {
+    lap.first = spec.first + done;
+    lap.count = std::min(spec.count - done, kLapElements - lap.first % kLapElements);
+    withWord(spec.type, [&](auto word) { launch(word, done * sizeof word, lap); });
   }
 }
 
@@ -180,23 +197,24 @@ cudaError_t loadKernels() {
   return status;
 }
 
-cudaError_t launchWrite(cudaStream_t stream, std::byte* target, const PatternSpec& spec, uint64_t flip) {
-  withWord(spec.type, [&](auto word) {
+cudaError_t launchWrite(cudaStream_t stream, std::byte* target, const PatternSpec& spec, bool complement) {
+  forEachLap(spec, [&](auto word, size_t skipped, const PatternSpec& lap) {
     using Word = decltype(word);
-    const Run run = runOf<Word>(target, spec);
+    const Run run = runOf<Word>(target + skipped, lap);
     writeKernel<Word><<<blocksFor<Word>(run.vectors), kThreads, 0, stream>>>(
-        reinterpret_cast<Word*>(target), run, makePattern(spec), static_cast<Word>(flip));
+        reinterpret_cast<Word*>(target + skipped), run, makePattern(lap), complement ? ~uint64_t{0} : 0);
   });
   return cudaGetLastError();
 }
 
 cudaError_t launchVerify(cudaStream_t stream, const std::byte* base, size_t offset, const PatternSpec& spec,
                          Tally* tally) {
-  withWord(spec.type, [&](auto word) {
+  forEachLap(spec, [&](auto word, size_t skipped, const PatternSpec& lap) {
     using Word = decltype(word);
-    const Run run = runOf<Word>(base + offset, spec);
-    verifyKernel<Word><<<blocksFor<Word>(run.vectors), kThreads, 0, stream>>>(
-        reinterpret_cast<const Word*>(base + offset), offset, run, makePattern(spec), tally);
+    const size_t at = offset + skipped;
+    const Run run = runOf<Word>(base + at, lap);
+    verifyKernel<Word><<<blocksFor<Word>(run.vectors), kThreads, 0, stream>>>(reinterpret_cast<const Word*>(base + at),
+                                                                              at, run, makePattern(lap), tally);
   });
   return cudaGetLastError();
 }

@@ -25,8 +25,8 @@ struct Tally {
 /// CUDA loads a kernel at its first use, and that can wait forever behind a spinning NCCL kernel.
 cudaError_t loadKernels();
 
-/// Writes each element XOR `flip`. The target must be aligned to the element's size.
-cudaError_t launchWrite(cudaStream_t stream, std::byte* target, const PatternSpec& spec, uint64_t flip);
+/// The target must be aligned to the element's size.
+cudaError_t launchWrite(cudaStream_t stream, std::byte* target, const PatternSpec& spec, bool complement);
 cudaError_t launchVerify(cudaStream_t stream, const std::byte* base, size_t offset, const PatternSpec& spec,
                          Tally* tally);
 cudaError_t launchCopy(cudaStream_t stream, std::byte* target, const std::byte* source, size_t bytes);

@@ -66,10 +66,13 @@ NCCLPROBE_ANYWHERE uint32_t placeKey(uint32_t key, uint32_t place) {
   return (x ^ (x >> 16)) | 1U;
 }
 
-/// Half a hash, shared by all ranks; multiplying by a key completes it.
-NCCLPROBE_ANYWHERE uint32_t noiseAt(const Pattern& pattern, uint64_t index) {
-  const uint32_t x =
-      static_cast<uint32_t>(index) * 0x9e3779b1U + static_cast<uint32_t>(index >> 32) * 0x7feb352dU + pattern.key;
+/// Indices come in laps. Within one, the next element's noise takes a single addition.
+inline constexpr uint64_t kLapElements = uint64_t{1} << 32;
+
+/// Half a hash, shared by all ranks; multiplying by a key completes it. It is that of `index + ahead`, in the same lap.
+NCCLPROBE_ANYWHERE uint32_t noiseAt(const Pattern& pattern, uint64_t index, uint32_t ahead) {
+  const uint32_t x = static_cast<uint32_t>(index) * 0x9e3779b1U +
+                     static_cast<uint32_t>(index / kLapElements) * 0x7feb352dU + pattern.key + ahead * 0x9e3779b1U;
   return x ^ (x >> 15);
 }
 
@@ -81,7 +84,7 @@ NCCLPROBE_ANYWHERE To sameBits(From from) {
 }
 
 /// `Word` is the unsigned integer as wide as the element.
-template <typename Word>
+template <typename Word, bool MayBeZero = true>
 NCCLPROBE_ANYWHERE Word encode(const Pattern& pattern, uint32_t number) {
   if (!pattern.floating) return static_cast<Word>(number * pattern.multiplier);
   if constexpr (sizeof(Word) == 8) {
@@ -89,7 +92,7 @@ NCCLPROBE_ANYWHERE Word encode(const Pattern& pattern, uint32_t number) {
   } else {
     const auto bits = sameBits<uint32_t>(static_cast<float>(number) * pattern.single_scale);
     if constexpr (sizeof(Word) == 4) return bits;
-    return static_cast<Word>(number == 0 ? 0 : (bits >> pattern.dropped_bits) - pattern.rebias);
+    return static_cast<Word>(MayBeZero && number == 0 ? 0 : (bits >> pattern.dropped_bits) - pattern.rebias);
   }
 }
 
@@ -142,18 +145,18 @@ NCCLPROBE_ANYWHERE Word ledElement(const Pattern& pattern, uint32_t noise) {
   return negative ? negated(pattern, word) : word;
 }
 
-/// The shape is tested once for all N elements, which keeps the common ones at memory speed.
+/// The shape is tested once for all N elements, which keeps the common ones at memory speed. They lie in one lap.
 template <typename Word, int N>
 NCCLPROBE_ANYWHERE void elementsAt(const Pattern& pattern, uint64_t index, Word* words) {
   if (pattern.shape == Shape::Moved) {
-    for (int i = 0; i < N; ++i) words[i] = movedElement<Word>(pattern, noiseAt(pattern, index + i));
+    for (int i = 0; i < N; ++i) words[i] = movedElement<Word>(pattern, noiseAt(pattern, index, i));
   } else if (pattern.shape == Shape::FullSum) {
     for (int i = 0; i < N; ++i) {
       words[i] =
-          encode<Word>(pattern, sumTerm(pattern, noiseAt(pattern, index + i), pattern.low_key, pattern.high_key));
+          encode<Word, false>(pattern, sumTerm(pattern, noiseAt(pattern, index, i), pattern.low_key, pattern.high_key));
     }
   } else {
-    for (int i = 0; i < N; ++i) words[i] = ledElement<Word>(pattern, noiseAt(pattern, index + i));
+    for (int i = 0; i < N; ++i) words[i] = ledElement<Word>(pattern, noiseAt(pattern, index, i));
   }
 }
 

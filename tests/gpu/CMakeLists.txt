@@ -7,3 +7,7 @@ target_link_libraries(gpu_faults PRIVATE ${CMAKE_DL_LIBS})
 add_library(profiler_v4 MODULE profiler-v4.c)
 set_target_properties(profiler_v4 PROPERTIES PREFIX "" OUTPUT_NAME profiler-v4)
 target_link_libraries(profiler_v4 PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(kernels_test kernels_test.cpp)
+target_link_libraries(kernels_test PRIVATE ncclprobe_collectives GTest::gtest_main)
+target_compile_options(kernels_test PRIVATE -O0)

@@ -59,6 +59,7 @@ void launchProbe(const ProbeOptions& options, const Arguments& arguments, repro:
   }
   mission.plan = options.plan;
   mission.plan.launcher = mission.launch.launcher;
+  mission.plan.srun = repro::srunCommand();
   mission.commands = {{ownExecutable(), kWorkerRole, ncclToTest(options), options.python},
                       {ownExecutable(), kUnwinderRole}};
   // The simulator runs only on --simulate, whatever the environment holds.

@@ -10,6 +10,12 @@
 #include "repro/fleet/agent.hpp"
 
 namespace ncclprobe::app {
+namespace {
+
+constexpr Seconds kCheapCheckpoint{0.05};
+constexpr int kWorkPerCheckpoint = 10;
+
+}  // namespace
 
 std::string ProbeOutput::begin(const Evidence& evidence) {
   if (options_.folder) {
@@ -40,14 +46,14 @@ Status ProbeOutput::stageEnded(Stage stage, Seconds took, const Evidence& eviden
 
 Status ProbeOutput::roundEnded(std::span<const Trial> trials, const Evidence& evidence) {
   show(report::roundLines(trials, evidence, !std::exchange(bisecting_, true)));
-  return checkpoint(evidence).verdict.status;
+  return checkpointIfDue(evidence);
 }
 
 void ProbeOutput::searchImproved(const Evidence& evidence) {
   const std::string answer = report::bestSoFarLine(evidence.search.value());
   if (std::exchange(shownAnswer_, answer) == answer) return;
   show(answer);
-  checkpoint(evidence);
+  checkpointIfDue(evidence);
 }
 
 void ProbeOutput::waiting(const std::string& what, Seconds waited, Seconds limit) {
@@ -99,18 +105,28 @@ void ProbeOutput::leftAlone(const Evidence& evidence, const std::string& folder)
   }
 }
 
-Report ProbeOutput::reportOn(const Evidence& evidence) const {
-  Report report = makeReport(evidence, invocation_.simulate.has_value());
-  report.verdict.reproducer = makeReproducer(evidence, invocation_);
+Report ProbeOutput::reportOn(Evidence evidence) const {
+  Report report = makeReport(std::move(evidence), invocation_.simulate.has_value());
+  report.verdict.reproducer = makeReproducer(report.evidence, invocation_);
   return report;
 }
 
 Report ProbeOutput::checkpoint(const Evidence& evidence) {
+  const Instant start = now();
   Evidence partial = evidence;
   partial.early_end = {Interruption::Running, "it was still running when this was written"};
-  Report report = reportOn(partial);
+  Report report = reportOn(std::move(partial));
   save(report);
+  statusSoFar_ = report.verdict.status;
+  const Seconds took = since(start);
+  checkpointDue_ = now() + (took < kCheapCheckpoint ? Seconds(0) : kWorkPerCheckpoint * took);
   return report;
+}
+
+/// The report grows with every round, so writing it after each would take a long search quadratic time.
+Status ProbeOutput::checkpointIfDue(const Evidence& evidence) {
+  if (now() >= checkpointDue_) checkpoint(evidence);
+  return statusSoFar_;
 }
 
 bool ProbeOutput::save(Report& report, const std::vector<std::string>& toFollow) {

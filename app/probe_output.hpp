@@ -27,8 +27,9 @@ class ProbeOutput final : public repro::Observer {
   void leftAlone(const Evidence& evidence, const std::string& folder) override;
 
  private:
-  [[nodiscard]] Report reportOn(const Evidence& evidence) const;
+  [[nodiscard]] Report reportOn(Evidence evidence) const;
   Report checkpoint(const Evidence& evidence);
+  Status checkpointIfDue(const Evidence& evidence);
   bool save(Report& report, const std::vector<std::string>& toFollow = {});
   void addVendorReport(const Report& report, Extent extent);
   void tellMonitors(const Report& report) const;
@@ -39,6 +40,8 @@ class ProbeOutput final : public repro::Observer {
   std::optional<report::ReportFolder> folder_;
   std::string shownAnswer_;
   std::map<Stage, Outcome> shownStages_;
+  Instant checkpointDue_;
+  Status statusSoFar_ = Status::Untested;
   bool bisecting_ = false;
   bool complained_ = false;
 };

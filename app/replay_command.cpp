@@ -57,7 +57,7 @@ void checkRankCount(const Evidence& evidence, size_t recorded, const Arguments& 
   std::string command = commandLine(arguments);
   const std::string count = std::to_string(recorded);
   command = plan.launcher == Launcher::Mpirun ? "mpirun -np " + count + " " + command
-            : plan.launcher == Launcher::Srun ? "srun --mpi=pmix -n " + count + " " + command
+            : plan.launcher == Launcher::Srun ? plan.srun + " -n " + count + " " + command
                                               : command + " -g " + count;
   throw Error(ErrorKind::Usage,
               fmt::format("the recording has {}, not {}. Run{}: {}", counted(recorded, "rank"), evidence.ranks.size(),

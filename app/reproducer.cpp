@@ -101,6 +101,24 @@ Words mpirunWords(const std::vector<std::pair<std::string, int>>& hosts, const s
   return words;
 }
 
+/// srun gives all tasks one command, so tasks that differ choose theirs by rank. Slurm sets each one's GPUs.
+Words srunTaskWords(std::vector<Words> perRank) {
+  std::map<Words, Words> ranksByWords;
+  for (size_t rank = 0; rank < perRank.size(); ++rank) {
+    std::erase_if(perRank[rank], [](const std::string& word) { return word.starts_with("CUDA_VISIBLE_DEVICES="); });
+    ranksByWords[perRank[rank]].push_back(std::to_string(rank));
+  }
+  if (ranksByWords.size() == 1) return perRank.front();
+  const auto usual = std::ranges::max_element(ranksByWords, {}, [](const auto& entry) { return entry.second.size(); });
+  std::string script = "case $SLURM_PROCID in";
+  size_t segments = 1;
+  for (const auto& [words, ranks] : ranksByWords) {
+    if (words != usual->first && segments++ < kMostSegments)
+      script += fmt::format(" {}) exec {};;", join(ranks, "|"), commandLine(words));
+  }
+  return {"sh", "-c", fmt::format("{} *) exec {};; esac", script, commandLine(usual->first))};
+}
+
 std::string probeCommand(const Evidence& evidence, const TrialSpec& spec, Words flags, const Invocation& invocation) {
   const Plan& plan = *evidence.plan;
   Seating seating = seat(evidence, spec.ranks, invocation);
@@ -123,16 +141,17 @@ std::string probeCommand(const Evidence& evidence, const TrialSpec& spec, Words 
     return commandLine(mpirunWords(seating.hosts, perRank));
   }
   if (plan.launcher == Launcher::Srun) {
-    words = {"srun", "--mpi=pmix", "-n", count};
+    words = {"-n", count};
     if (!seating.hosts.empty()) {
       append(words, {"-w", join(evidence.hostsOf(spec.ranks), ","), "-N", std::to_string(seating.hosts.size()),
                      fmt::format("--ntasks-per-node={}", seating.hosts[0].second),
                      fmt::format("--gpus-per-node={}", seating.hosts[0].second)});
     }
-    std::erase_if(perRank[0], [](const std::string& word) { return word.starts_with("CUDA_VISIBLE_DEVICES="); });
+    append(words, srunTaskWords(std::move(perRank)));
+    return plan.srun + " " + commandLine(words);
   }
-  append(words, perRank[0]);
-  if (plan.launcher == Launcher::None) append(words, {"-g", count});
+  words = perRank[0];
+  append(words, {"-g", count});
   return commandLine(words);
 }
 

@@ -27,6 +27,10 @@ bool collectivesPassed(const Evidence& evidence) {
   return (outcome == Outcome::Pass || outcome == Outcome::Slow) && evidence.firstFailure() == nullptr;
 }
 
+bool saysShmIsFull(const RankLine& warning) {
+  return contains(warning.text, "failed to extend /dev/shm") || contains(warning.text, "posix_fallocate failed");
+}
+
 std::vector<const Incident*> ownIncidents(const Evidence& evidence) {
   std::vector<const Incident*> incidents;
   for (const Incident& incident : evidence.incidents) incidents.push_back(&incident);

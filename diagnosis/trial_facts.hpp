@@ -15,6 +15,9 @@ const Workaround* curedBy(const Evidence& evidence, std::string_view switchName)
 /// Whether NCCL's collectives ran with the user's own set-up and never failed.
 bool collectivesPassed(const Evidence& evidence);
 
+/// Whether this warning of NCCL's says that /dev/shm has no room.
+bool saysShmIsFull(const RankLine& warning);
+
 /// Every incident of the user's own set-up, in the order of the stages.
 std::vector<const Incident*> ownIncidents(const Evidence& evidence);
 

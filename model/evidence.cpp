@@ -35,7 +35,7 @@ std::vector<std::string> Evidence::hostsOf(const std::vector<int>& launchRanks) 
 
 NCCLPROBE_JSON_ENUM(Launcher)
 NCCLPROBE_JSON_ENUM(Interruption)
-NCCLPROBE_JSON_FIELDS(Plan, launcher, stages, workload, peer_bytes, ranks, nccl_libs, stall_timeout, init_timeout,
+NCCLPROBE_JSON_FIELDS(Plan, launcher, srun, stages, workload, peer_bytes, ranks, nccl_libs, stall_timeout, init_timeout,
                       budget, min_busbw, bisect, repeat, expect_gpus, share_gpu, allow_busy)
 NCCLPROBE_JSON_FIELDS(LinkResult, link, outcome, access, gbps, staged_gbps, wrong, note)
 NCCLPROBE_JSON_FIELDS(StackGroup, stage, ranks, process)

@@ -15,6 +15,7 @@ NCCLPROBE_NAMES(Launcher, "none", "mpirun", "srun");
 /// What the user asked a probe to do.
 struct Plan {
   Launcher launcher = Launcher::None;
+  std::string srun = "srun --mpi=pmix";  ///< How Slurm starts ranks for the MPI of this build.
   std::vector<Stage> stages{Stage::Preflight, Stage::P2p, Stage::Init, Stage::Collective};
   Workload workload;
   uint64_t peer_bytes = 16 << 20;      ///< The p2p stage's large size.

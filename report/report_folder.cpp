@@ -149,12 +149,29 @@ void ReportFolder::save(Report& report, const std::vector<std::string>& toFollow
   files.erase(kReportFile);
   report.files.assign(files.begin(), files.end());
 
-  // The verdict first: it matters most if the disk fills up.
-  write(kReportFile, jsonText(report));
+  writeVerdict(jsonText(report));
   for (const auto& [file, text] : views) write(file, text);
   for (const Attachment& attachment : attachments) {
     const std::string file = "evidence/" + attachment.path;
     if (!written_.contains(file)) write(file, attachmentText(attachment, report.simulated));
+  }
+}
+
+/// On a full disk the verdict matters most, so our largest files of evidence make room for it.
+void ReportFolder::writeVerdict(std::string_view json) {
+  const auto room = [&](const std::string& file) {
+    std::error_code error;
+    const uintmax_t bytes = fs::file_size(path_ / file, error);
+    return error || !file.starts_with("evidence/") ? 0 : bytes;
+  };
+  while (true) {
+    try {
+      return write(kReportFile, json);
+    } catch (const Error& error) {
+      const auto largest = std::ranges::max_element(written_, {}, room);
+      if ((error.code() != ENOSPC && error.code() != EDQUOT) || largest == written_.end() || room(*largest) == 0) throw;
+      removeFiles(path_, {written_.extract(largest).value()});
+    }
   }
 }
 

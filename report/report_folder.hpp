@@ -34,6 +34,7 @@ class ReportFolder {
 
  private:
   explicit ReportFolder(std::filesystem::path path);
+  void writeVerdict(std::string_view json);
 
   std::filesystem::path path_;
   Descriptor lock_;

@@ -60,7 +60,11 @@ std::optional<EarlyEnd> awaitWorld(const Mission& mission, const Messenger& mess
 std::unique_ptr<Messenger> connect(const Mission& mission) {
   if (mission.launch.launcher == Launcher::None) return forkLocalRanks(mission.local_ranks);
   // On one host Open MPI needs no network stack, and probing for one costs time.
-  if (mission.launch.single_host) setenv("OMPI_MCA_pml", "ob1", 0);
+  if (mission.launch.single_host) {
+    setenv("OMPI_MCA_pml", "ob1", 0);
+    setenv("OMPI_MCA_btl", "^openib,ofi,uct,usnic", 0);
+    setenv("OMPI_MCA_osc", "^ucx", 0);
+  }
   return joinMpi();
 }
 

@@ -124,13 +124,15 @@ Findings tooManyRanks(const Case& seen) {
   size_t gpus = evidence.ranks.size();
   for (const std::vector<int>& group : sharing) gpus -= group.size() - 1;
   const RankFacts& first = *findRank(evidence.ranks, sharing.front().front());
-  const std::map<Launcher, std::string> commands{{Launcher::None, "ncclprobe -g {}"},
-                                                 {Launcher::Mpirun, "mpirun -np {} ncclprobe"},
-                                                 {Launcher::Srun, "srun --mpi=pmix -n {} ncclprobe"}};
-  std::string command = fmt::format(fmt::runtime(commands.at(evidence.plan->launcher)), gpus);
+  const std::map<Launcher, std::string> commands{
+      {Launcher::None, fmt::format("ncclprobe -g {}", gpus)},
+      {Launcher::Mpirun, fmt::format("mpirun -np {} ncclprobe", gpus)},
+      {Launcher::Srun, fmt::format("{} -n {} ncclprobe", evidence.plan->srun, gpus)}};
+  std::string command = commands.at(evidence.plan->launcher);
   // srun spreads a plain count by CPUs, and may crowd one node while another has GPUs to spare.
   if (const size_t hosts = ranksByHost(evidence.ranks).size(); hosts > 1 && evidence.plan->launcher == Launcher::Srun) {
-    command = fmt::format("srun --mpi=pmix -N {} --ntasks-per-node={} ncclprobe", hosts, first.identity.visible_gpus);
+    command =
+        fmt::format("{} -N {} --ntasks-per-node={} ncclprobe", evidence.plan->srun, hosts, first.identity.visible_gpus);
   }
   return {{.confidence = Confidence::Proven,
            .title = fmt::format("{} were started for {}", counted(evidence.ranks.size(), "rank"), counted(gpus, "GPU")),

@@ -22,7 +22,7 @@ Findings shmTooSmall(const Case& seen) {
   const Trial* failure = evidence.firstFailure();
   if (failure == nullptr) return {};
   for (const RankLine& line : failure->warnings) {
-    if (!contains(line.text, "failed to extend /dev/shm") && !contains(line.text, "posix_fallocate failed")) continue;
+    if (!saysShmIsFull(line)) continue;
     Finding finding{.confidence = Confidence::Proven,
                     .evidence = describeFailureAndCure(evidence),
                     .hosts = evidence.hostsOf({line.rank})};

@@ -17,6 +17,10 @@ class RunEnded : public std::runtime_error {
  public:
   explicit RunEnded(EarlyEnd end) : std::runtime_error(end.detail), end_(std::move(end)) {}
   [[nodiscard]] const EarlyEnd& end() const { return end_; }
+  /// A worker dies with its supervisor, and its peers can report errors before we learn why.
+  [[nodiscard]] bool mayExplain(Outcome outcome) const {
+    return end_.reason != Interruption::Budget && (outcome == Outcome::Error || outcome == Outcome::Crash);
+  }
 
  private:
   EarlyEnd end_;

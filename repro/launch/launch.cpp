@@ -13,8 +13,6 @@ constexpr bool kOpenMpi = true;
 #else
 constexpr bool kOpenMpi = false;
 #endif
-// Open MPI speaks only PMIx to Slurm; MPICH and its kin speak PMI-2.
-constexpr const char* kSrunPlugin = kOpenMpi ? "pmix" : "pmi2";
 
 std::optional<int> firstNumber(const Environment& environment, std::initializer_list<const char*> keys) {
   for (const char* key : keys) {
@@ -61,6 +59,9 @@ std::string taskPerGpu(const Environment& environment) {
 
 }  // namespace
 
+// Open MPI speaks only PMIx to Slurm; MPICH and its kin speak PMI-2.
+std::string srunCommand() { return kOpenMpi ? "srun --mpi=pmix" : "srun --mpi=pmi2"; }
+
 int launcherRank(const Environment& environment) {
   return firstNumber(environment, {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "RANK", "SLURM_PROCID"})
       .value_or(0);
@@ -84,7 +85,7 @@ Launch detectLaunch(const Environment& environment, const std::string& arguments
 
   if (stepTasks > 1) {
     refuse("srun started these tasks without the MPI support that ncclprobe needs",
-           fmt::format("srun --mpi={} {} {}", kSrunPlugin, sameStep(environment, *stepTasks), arguments));
+           fmt::format("{} {} {}", srunCommand(), sameStep(environment, *stepTasks), arguments));
   }
   if (const auto size = number({"WORLD_SIZE"}); size > 1 && environment.contains("LOCAL_RANK")) {
     refuse(fmt::format("this is one of {} processes of a launcher without MPI, such as torchrun", *size),
@@ -94,7 +95,7 @@ Launch detectLaunch(const Environment& environment, const std::string& arguments
   const auto jobNodes = number({"SLURM_JOB_NUM_NODES"});
   if (!stepTasks && !explicitLocal && (jobTasks > 1 || jobNodes > 1)) {
     refuse("started bare inside a Slurm job of several tasks, ncclprobe would test only this host (-g N does that)",
-           fmt::format("srun --mpi={} {}{}", kSrunPlugin, taskPerGpu(environment), arguments));
+           fmt::format("{} {}{}", srunCommand(), taskPerGpu(environment), arguments));
   }
   return {.single_host = true};
 }

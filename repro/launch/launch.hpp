@@ -16,6 +16,9 @@ struct Launch {
   bool single_host = false;
 };
 
+/// srun, with the flag that this build's MPI needs.
+std::string srunCommand();
+
 /// The rank that any known launcher gave this process. For deciding who prints.
 int launcherRank(const Environment& environment);
 

@@ -11,7 +11,6 @@ namespace {
 constexpr size_t kMostCulprits = 16;
 constexpr int kMostAttempts = 8;
 constexpr int kMostConfirmations = 60;
-constexpr int kRunsBeforeGivingUp = 12;
 constexpr int kRunsThatShowSteadiness = 3;
 constexpr size_t kMostHostsToLookInto = 4;
 

@@ -18,6 +18,7 @@ enum class Answer {
 };
 
 inline constexpr double kLuckAllowed = 0.01;
+inline constexpr int kRunsBeforeGivingUp = 12;  ///< Of a set-up whose failure does not come back.
 
 /// The odds, at most, that one set-up fails `failures` times in `runs` while an equally faulty one never does beside
 /// it.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "diagnosis/trial_facts.hpp"
 #include "model/text.hpp"
 #include "repro/search/topology.hpp"
 
@@ -153,7 +154,7 @@ Change combined(Change change, const Change& more) {
   return change;
 }
 
-bool shmIsFull(const Trial& trial) { return warnsOf(trial, {"failed to extend /dev/shm", "posix_fallocate failed"}); }
+bool shmIsFull(const Trial& trial) { return std::ranges::any_of(trial.warnings, diagnosis::saysShmIsFull); }
 
 bool warnsOf(const Trial& trial, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(trial.warnings, [&](const RankLine& line) {

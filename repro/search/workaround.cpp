@@ -8,7 +8,6 @@
 namespace ncclprobe::repro {
 namespace {
 
-constexpr int kRunsBeforeGivingUp = 12;  // of the user's set-up, when the failure has not come back
 constexpr int kMostConfirmations = 90;
 constexpr size_t kMostSwitches = 4;
 

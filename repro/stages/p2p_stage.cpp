@@ -24,9 +24,9 @@ class P2pStage {
     }
   }
 
-  std::vector<LinkResult> run() {
+  void run() {
     const auto rounds = pairingRounds(ranksByHost(bench_.evidence().ranks));
-    if (rounds.empty()) return {};
+    if (rounds.empty()) return;
     exportMemory(crew_);
     for (const std::vector<Link>& round : rounds) runRound(round);
     compareWithPeers();
@@ -34,8 +34,12 @@ class P2pStage {
     replace(bench_.askEach(
                 crew_, [](int) { return Request{.task = Task::PeerClose}; }, Stage::P2p),
             false);
+  }
+
+  /// Those that have come up so far.
+  [[nodiscard]] std::vector<LinkResult> links() const {
     std::vector<LinkResult> links;
-    for (auto& [link, result] : results_) links.push_back(std::move(result));
+    for (const auto& [link, result] : results_) links.push_back(result);
     return links;
   }
 
@@ -197,7 +201,22 @@ Outcome worstOutcome(const Evidence& evidence) {
 
 void runP2pStage(Workbench& bench, Crew& crew) {
   Evidence& evidence = bench.evidence();
-  evidence.links = P2pStage(bench, crew).run();
+  P2pStage stage(bench, crew);
+  try {
+    stage.run();
+  } catch (const RunEnded& ended) {
+    // A failure stands. A pass does not, and a slow link has yet to be measured alone.
+    evidence.links = stage.links();
+    std::erase_if(evidence.links, [&](const LinkResult& link) {
+      return link.outcome == Outcome::Slow || ended.mayExplain(link.outcome);
+    });
+    std::erase_if(evidence.incidents, [&](const Incident& incident) {
+      return incident.stage == Stage::P2p && ended.mayExplain(incident.outcome);
+    });
+    if (const Outcome worst = worstOutcome(evidence); isFailure(worst)) evidence.stages[name(Stage::P2p)] = worst;
+    throw;
+  }
+  evidence.links = stage.links();
   evidence.stages[name(Stage::P2p)] = worstOutcome(evidence);
 }
 

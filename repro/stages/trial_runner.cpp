@@ -92,7 +92,14 @@ Trial TrialRunner::runBaseline(const TrialSpec& spec, Crew crew, const std::func
   const std::string folder = fmt::format("trial-{}", evidence.trials.size() + 1);
   std::map<int, Gathered> gathered;
   if (running.trial.incident) {
-    gathered = bench_.dump(running.crew, *running.trial.incident, folder);
+    try {
+      gathered = bench_.dump(running.crew, *running.trial.incident, folder);
+    } catch (const RunEnded& ended) {  // The failure stands without its dump.
+      if (ended.mayExplain(running.trial.outcome)) throw;
+      evidence.stages[name(running.trial.incident->stage)] = running.trial.outcome;
+      evidence.trials.push_back(running.trial);
+      throw;
+    }
   } else {
     gathered = bench_.sample(running.crew, evidence.trials.empty() ? folder : "");
   }

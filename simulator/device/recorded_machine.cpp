@@ -1,5 +1,7 @@
 #include "simulator/device/recorded_machine.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "inventory/inventory.hpp"
@@ -69,8 +71,12 @@ inventory::Machine recordedMachine(const std::string& folder) {
   return {.files = files, .nvml = files.locate("/usr/lib/libnvidia-ml.so.1")};
 }
 
-void identifyOn(const inventory::Machine& machine, int localRank, Identity& identity) {
+void identifyOn(inventory::Machine machine, int localRank, Identity& identity) {
+  // CUDA's GPUs are NVML's, unless the host has a second NVML to stand for them. A stuck driver blocks CUDA for good.
+  const std::string own = machine.files.locate("/usr/lib/cuda/libnvidia-ml.so.1");
+  if (::access(own.c_str(), F_OK) == 0) machine.nvml = own;
   const HostFacts host = inventory::inspectHost(machine);
+  while (host.nvml_hung) ::pause();
   identity.cuda_runtime = kCudaVersion;
   startDriver(host, identity);
   const auto visible = visibleDevices(host, lookup(machine.environment, "CUDA_VISIBLE_DEVICES"));

@@ -9,6 +9,6 @@ namespace ncclprobe::simulator {
 inventory::Machine recordedMachine(const std::string& folder);
 
 /// Finds a GPU as CUDA would with that machine's driver, and throws CUDA's error where it would not start.
-void identifyOn(const inventory::Machine& machine, int localRank, Identity& identity);
+void identifyOn(inventory::Machine machine, int localRank, Identity& identity);
 
 }  // namespace ncclprobe::simulator

@@ -1,5 +1,6 @@
 """Whatever happens to the probe itself, it ends, tells the truth and leaves nothing running."""
 
+import json
 import os
 import resource
 import shutil
@@ -7,21 +8,68 @@ import signal
 import subprocess
 
 from .harness import BUILD, PROBE, ProbeTest, wait_for
+from .machines import lay_out
+from .namespaces import require_namespaces
 
-STAGES = {"p2p": "\npreflight ", "init": "\np2p ", "collective": "\ninit "}
+STAGES = ["preflight", "p2p", "init", "collective"]
+SABOTAGE = BUILD / "tests" / "programs" / "libsabotage.so"
 
 
-class Supervisors(ProbeTest):
+class HardnessTest(ProbeTest):
+    def stuck_nvml(self, cuda_too=False):
+        root = lay_out(self.new_folder(), "rtx-a5000-iommu")
+        if not cuda_too:
+            shutil.copytree(root / "usr/lib", root / "usr/lib/cuda", ignore=shutil.ignore_patterns("cuda"))
+        (root / "usr/lib/nvml").write_text("hang\n")
+        return f"machine={root}"
+
+    def sabotaged(self, what, spec, *arguments, rank=1):
+        return self.simulate(spec, *arguments, per_rank={rank: {"LD_PRELOAD": SABOTAGE, "SABOTAGE": what}})
+
+
+class Supervisors(HardnessTest):
+    def struck_in(self, stage, rank, number, stall):
+        """A run that hangs in that stage, and whose supervisor then gets the signal."""
+        # Only this rank's own copy hangs, so that no other rank has a fault to report.
+        faults = {"preflight": self.stuck_nvml(), "p2p": f"hang,stage=p2p,link={rank}-{3 - rank}"}
+        spec = faults.get(stage, f"hang,stage={stage}")
+        run = self.start_simulation(spec, "--stall-timeout", stall)
+        wait_for(lambda: run.workers(rank), "a worker")
+        if stage != "preflight":
+            run.await_output(f"\n{STAGES[STAGES.index(stage) - 1]} ")
+        os.kill(run.supervisor(rank).pid, number)
+        return run
+
+    def strike_in_each_stage(self, number, stall):
+        runs = {(stage, rank): self.struck_in(stage, rank, number, stall) for stage in STAGES for rank in (0, 2)}
+        for (stage, rank), run in runs.items():
+            with self.subTest(stage=stage, rank=rank):
+                report = run.finish(60).report
+                self.assertNotEqual(run.code, 0)
+                self.assertEqual((report["status"], report["complete"]), ("untested", False), run.output)
+                self.assertEqual(report["stages"], dict.fromkeys(STAGES[: STAGES.index(stage)], "pass"))
+                self.assertEqual([one for one in report["findings"] if one["ranks"] or one["hosts"]], [])
+        return runs
+
     def test_a_supervisor_is_killed_in_each_stage(self):
-        for stage, before in STAGES.items():
-            for rank in (0, 2):
-                with self.subTest(stage=stage, rank=rank):
-                    run = self.start_simulation(f"hang,stage={stage}", "--stall-timeout", "100")
-                    run.await_output(before)
-                    os.kill(run.supervisor(rank).pid, signal.SIGKILL)
-                    report = run.finish().report
-                    self.assertEqual((report["status"], report["complete"]), ("untested", False), run.output)
-                    self.assertEqual(report["stages"]["preflight"], "pass")
+        self.strike_in_each_stage(signal.SIGKILL, 100)
+
+    def test_errors_that_follow_a_supervisors_death_are_no_fault(self):
+        # Without mpirun nobody ends the others, so they have time to find their peer gone.
+        for spec, before in (("slow,stage=p2p", "preflight"), ("hosts=4;hang,stage=collective", "init")):
+            with self.subTest(spec):
+                run = self.start([PROBE, "--simulate", spec, "--stall-timeout", "3", "-e", "32M", "--out", "out"])
+                run.await_output(f"\n{before} ")
+                others = [one.pid for one in run.processes() if one.arguments[1] == "--simulate"]
+                os.kill(max(set(others) - {run.process.pid}), signal.SIGKILL)
+                self.assert_verdict(run.finish(60), "untested", "contact-lost")
+
+    def test_a_supervisor_freezes_in_each_stage(self):
+        for (stage, rank), run in self.strike_in_each_stage(signal.SIGSTOP, 4).items():
+            with self.subTest(stage=stage, rank=rank):
+                # Without rank 0, another rank writes its host's file.
+                (saved,) = (run.folder / "out").glob("host-*.json" if rank == 0 else "report.json")
+                self.assertEqual(json.loads(saved.read_text())["findings"][0]["id"], "contact-lost", run.output)
 
     def test_a_suspended_probe_sees_no_hang_when_it_resumes(self):
         run = self.start_simulation("slow,stage=init", "--init-timeout", "3", "--no-bisect")
@@ -35,7 +83,81 @@ class Supervisors(ProbeTest):
         self.assert_verdict(run.finish(), "healthy")
 
 
+class SickHosts(HardnessTest):
+    def test_blocked_nvml_is_reported_and_the_tests_still_run(self):
+        run = self.simulate(self.stuck_nvml())
+        self.assert_verdict(run, "degraded", "inspection-failed")
+        self.assertEqual(run.report["stages"], dict.fromkeys(STAGES, "pass"))
+
+    def test_a_driver_that_blocks_nvml_and_cuda(self):
+        run = self.simulate(self.stuck_nvml(cuda_too=True), "--init-timeout", "3")
+        self.assert_verdict(run, "failed")
+        self.assertEqual(run.report["stages"], {"preflight": "hang"})
+        self.assertIn("inspection-failed", run.ids)
+        self.assertIn("identifyOn", (run.folder / "out/evidence/stacks.txt").read_text())
+
+    def test_a_blocked_stack_dump_costs_only_that_ranks_stacks(self):
+        run = self.sabotaged("stacks", "hang,stage=collective", "--no-bisect")
+        self.assert_verdict(run, "failed", "nccl-hang")
+        (blocked,) = [group for group in run.report["stacks"] if group["process"]["stack_error"]]
+        self.assertEqual(blocked["ranks"], [1])
+        self.assertIn("did not finish", blocked["process"]["stack_error"])
+        self.assertIn("libnccl", (run.folder / "out/evidence/stacks.txt").read_text())
+
+    def test_a_hang_stands_if_the_run_ends_while_it_is_dumped(self):
+        for stage, name in (("p2p", "p2p-broken"), ("collective", "nccl-hang")):
+            with self.subTest(stage):
+                blocked = {"LD_PRELOAD": str(SABOTAGE), "SABOTAGE": "stacks"}
+                run = self.start_simulation(f"hang,stage={stage}", per_rank=dict.fromkeys(range(4), blocked))
+                wait_for(lambda run=run: any("internal-unwinder" in one.arguments for one in run.processes()), "a dump")
+                os.kill(run.supervisor(0).pid, signal.SIGTERM)
+                self.assert_verdict(run.finish(), "failed", name)
+                self.assertEqual((run.report["complete"], run.report["stages"][stage]), (False, "hang"))
+
+    def test_a_worker_that_cannot_be_killed_is_a_finding_and_gets_no_further_trial(self):
+        run = self.sabotaged("unkillable", "hang,stage=collective")
+        self.assert_verdict(run, "failed")
+        (unkillable,) = [one for one in run.report["findings"] if one["id"] == "worker-unkillable"]
+        self.assertEqual((unkillable["ranks"], len(run.report["trials"])), ([1], 1))
+
+    def test_a_flooded_log_is_cut_and_hides_neither_health_nor_a_hang(self):
+        self.assert_verdict(self.sabotaged("flood", "healthy", "--stall-timeout", "5"), "healthy")
+        run = self.sabotaged("flood", "hang,transport=p2p")
+        self.assert_verdict(run, "failed", "p2p-broken")
+        self.assert_workaround(run, {"NCCL_P2P_DISABLE": "1"})
+        log = (run.folder / "out/evidence/trial-1/rank-1.log").read_text()
+        self.assertIn("left out", log)
+        self.assertLess(len(log), 1 << 20)
+
+
 class Disks(ProbeTest):
+    def on_own_disk(self, options, prepare, *arguments):
+        """Runs in a tmpfs that is also the temporary folder, and prints what is left there."""
+        require_namespaces()
+        script = (
+            f'mkdir disk; mount -t tmpfs -o {options} tmpfs disk; cd disk; {prepare}; "$@"; s=$?; ls -A out; exit $s'
+        )
+        probe = ["env", "TMPDIR=.", PROBE, "--simulate", "hang,transport=p2p", "--stall-timeout", "1", *arguments]
+        return self.start(["unshare", "--mount", "sh", "-c", script, "sh", *probe]).finish()
+
+    def test_a_read_only_disk_loses_the_files_and_not_the_verdict(self):
+        run = self.on_own_disk("ro", ":")
+        self.assertEqual(run.code, 2, run.output)
+        self.assertIn("export NCCL_P2P_DISABLE=1", run.stdout)
+        self.assertIn("Read-only file system", run.stderr)
+
+    def test_a_read_only_out_is_refused_before_any_test(self):
+        run = self.on_own_disk("ro", ":", "--out", "out")
+        self.assertEqual(run.code, 3, run.output)
+        self.assertRegex(run.stderr, "--out: out .*Read-only file system")
+
+    def test_a_disk_that_fills_up_keeps_the_verdict_in_its_report(self):
+        run = self.on_own_disk("size=120k", "trap 'cp out/report.json ..' EXIT", "--out", "out")
+        self.assertEqual(run.code, 2, run.output)
+        self.assertIn("No space left", run.stderr)
+        report = json.loads((run.folder / "report.json").read_text())
+        self.assertEqual((report["complete"], report["workaround"]["env"]), (True, {"NCCL_P2P_DISABLE": "1"}))
+
     def test_a_full_disk_loses_the_files_and_not_the_verdict(self):
         folder = self.new_folder()
         done = subprocess.run(

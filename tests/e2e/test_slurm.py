@@ -83,6 +83,24 @@ class Launches(SlurmTest):
         machine = lay_out(self.new_folder(), "rtx-a5000-iommu")
         return self.submit("srun", f"--mpi={PLUGIN}", *flags, PROBE, *HEALTHY, "--simulate", f"machine={machine}")
 
+    def test_scancel_leaves_the_report_so_far_and_nothing_running(self):
+        probe = [PROBE, "--simulate", "hang,stage=collective", "--stall-timeout", "100", "--out", "out"]
+        launch = ["srun", f"--mpi={PLUGIN}", "-N2", "-n4", "--gpus-per-node=2", *probe]
+        run = self.start([*self.slurm.network.inside("head"), *launch], self.slurm.environment, self.folder)
+        run.await_output("\ninit ")
+        self.slurm.ask("scancel", "--partition=all")
+        report = run.finish(60).report
+        self.assertEqual((report["status"], report["early_end"]["reason"]), ("untested", "signal"), run.output)
+        self.assertEqual(report["stages"], {"preflight": "pass", "p2p": "pass", "init": "pass"})
+
+    def test_a_reproducer_keeps_each_tasks_settings(self):
+        odd_one = ["sh", "-c", '[ "$SLURM_PROCID" = 1 ] && export NCCL_PROTO=Simple; exec "$@"', "sh"]
+        run = self.submit("srun", f"--mpi={PLUGIN}", "-N1", "-n2", *odd_one, PROBE, *HEALTHY)
+        self.assert_verdict(run, "failed", "settings-differ")
+        again = self.submit("sh", "-c", run.report["reproducer"]["command"])
+        self.assertEqual(again.code, 2, again.output)
+        self.assertIn("NCCL_PROTO", again.stdout)
+
     def test_gpus_per_task(self):
         run = self.on_recorded_gpus("-N2", "-n4", "--gpus-per-task=1")
         self.assert_verdict(run, "healthy")

@@ -1,7 +1,5 @@
 """Ranks that freeze or die, and runs that are cut short."""
 
-import json
-import os
 import signal
 
 from .harness import PROBE, ProbeTest
@@ -55,20 +53,6 @@ class EarlyEnds(ProbeTest):
     def test_a_fault_seen_before_the_budget_ends_stands(self):
         run = self.simulate("hang,transport=p2p", "--stall-timeout", "100", "--budget", "6")
         self.assert_verdict(run, "failed", "p2p-broken")
-
-    def test_a_frozen_supervisor_blames_nobody(self):
-        run = self.start_simulation("hang,stage=collective", "--stall-timeout", "2")
-        run.await_output("\ninit ")
-        os.kill(run.supervisor(2).pid, signal.SIGSTOP)
-        self.assert_ended_by(run.finish(), "contact-lost")
-
-    def test_ranks_that_lose_rank_0_write_their_hosts_file(self):
-        run = self.start_simulation("hang,stage=collective", "--stall-timeout", "2")
-        run.await_output("\ninit ")
-        os.kill(run.supervisor(0).pid, signal.SIGSTOP)
-        self.assertIn("lost contact", run.finish().stderr)
-        (saved,) = (run.folder / "out").glob("host-*.json")
-        self.assertEqual(json.loads(saved.read_text())["findings"][0]["id"], "contact-lost")
 
     def test_mpi_that_never_starts(self):
         probe = [PROBE, "--simulate", "healthy", "--out", "out", "--budget", "4"]

@@ -21,7 +21,9 @@ ONE_HOST = {
     "OMPI_MCA_plm_rsh_agent": "false",
     "NCCL_SOCKET_IFNAME": "lo",
 }
-ONE_GPU = {"CUDA_VISIBLE_DEVICES": "0", "NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_TESTS_DEVICE": "0"}
+ONE_GPU = {"CUDA_VISIBLE_DEVICES": "0"}
+NCCL = os.environ.get("NCCLPROBE_TEST_NCCL", "libnccl.so.2")
+SHARING = [PROBE, "--share-gpu", "--nccl-lib", NCCL]
 RUN_CAP = 600
 
 
@@ -73,7 +75,19 @@ def follow_ranks(folder: Path, run: Run, ended: threading.Event) -> None:
 
 def mpirun(ranks: int, command: Sequence[str], settings: Mapping[str, str], follow: Sequence[int] = ()) -> Run:
     """Runs in a new folder. The ranks to `follow` have their CPU time and memory sampled."""
-    launch = ["timeout", "-k", "10", str(RUN_CAP), "mpirun", "--oversubscribe", "--bind-to", "none", "-np", str(ranks)]
+    launch = [
+        "timeout",
+        "--foreground",
+        "-k",
+        "10",
+        str(RUN_CAP),
+        "mpirun",
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "-np",
+        str(ranks),
+    ]
     if follow:
         rank = "$OMPI_COMM_WORLD_RANK"
         launch += [

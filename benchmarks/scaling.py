@@ -19,7 +19,7 @@ def row(*cells: object) -> None:
 
 
 def megabytes(size: int) -> str:
-    return f"{size / 1e6:.3g} MB" if size < 1e9 else f"{size / 1e9:.3g} GB"
+    return f"{size / 1e6:.0f} MB" if size >= 1e7 else f"{size / 1e6:.2f} MB"
 
 
 def measured(command: Sequence[object], code: int) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures ncclprobe beside nccl-tests' all_reduce_perf, with all ranks on the first GPU.
 
-Both load the libnccl.so.2 of the library path, which must be 2.30.3 or later. Their runs alternate.
+Both load the NCCL of NCCLPROBE_TEST_NCCL, or else the loader's; it must be 2.30.3 or later. Their runs alternate.
 """
 
 import argparse
@@ -11,11 +11,12 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from launching import BUILD, ONE_GPU, PROBE, Run, mpirun
+from launching import BUILD, NCCL, ONE_GPU, SHARING, Run, mpirun
 
 DEFAULT_SWEEP = ["-b", "8", "-e", "128M", "-f", "2", "-n", "1", "-w", "0"]
 TIMED_SWEEP = ["-b", "8", "-e", "128M", "-f", "4096", "-n", "30", "-w", "1"]
 LOST_WRITES = {"LD_PRELOAD": str(BUILD / "tests/gpu/gpu-faults.so"), "GPU_FAULT": "lost-p2p"}
+THEIR_SETTINGS = ONE_GPU | {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_TESTS_DEVICE": "0"}
 TABLE_ROW = re.compile(r"^\s*(\d+)\s+\d+\s+float\s+sum\s+-1\s+([\d.e+]+)")  # size and out-of-place time
 
 
@@ -30,15 +31,14 @@ def spread(times: list[float]) -> str:
 
 class Comparison:
     def __init__(self, all_reduce_perf: Path, ranks: int, rounds: int) -> None:
-        self.theirs = str(all_reduce_perf.resolve())
-        self.ours = [PROBE, "--share-gpu", "--nccl-lib", "libnccl.so.2"]
+        self.theirs = ["env", f"LD_PRELOAD={NCCL}", str(all_reduce_perf.resolve())]
         self.ranks, self.rounds = ranks, rounds
 
     def alternate(self, our_flags: list[str], their_flags: list[str]) -> tuple[list[Run], list[Run]]:
         ours, theirs = [], []
         for _ in range(self.rounds):
-            theirs.append(mpirun(self.ranks, [self.theirs, *their_flags], ONE_GPU).expecting(0))
-            ours.append(mpirun(self.ranks, [*self.ours, *our_flags], ONE_GPU).expecting(0))
+            theirs.append(mpirun(self.ranks, [*self.theirs, *their_flags], THEIR_SETTINGS).expecting(0))
+            ours.append(mpirun(self.ranks, [*SHARING, *our_flags], ONE_GPU).expecting(0))
         return ours, theirs
 
     def whole_run(self) -> None:
@@ -67,7 +67,7 @@ class Comparison:
             show(f"allreduce of {size} B", text, "5%", abs(excess) <= 0.05)
 
     def lost_writes(self) -> None:
-        run = mpirun(self.ranks, self.ours, ONE_GPU | LOST_WRITES).expecting(2)
+        run = mpirun(self.ranks, SHARING, ONE_GPU | LOST_WRITES).expecting(2)
         print(run.output)
         if (run.report["workaround"] or {}).get("confidence") != "proven":
             raise SystemExit("That run proved no workaround.")
@@ -79,7 +79,7 @@ class Comparison:
         query = ["nvidia-smi", "-i", "0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "-lms", "20"]
         with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as sampler:
             try:
-                run = mpirun(self.ranks, [*self.ours, "-b", size, "-e", size], ONE_GPU, range(self.ranks))
+                run = mpirun(self.ranks, [*SHARING, "-b", size, "-e", size], ONE_GPU, range(self.ranks))
             finally:
                 sampler.terminate()
             return max(map(int, sampler.communicate()[0].split())), run.expecting(0)
@@ -88,7 +88,9 @@ class Comparison:
         base, _ = self.peak_gpu_mib("8")
         large, run = self.peak_gpu_mib("1G")
         buffers = (large - base) / self.ranks / 1024
-        show("GPU memory, -e 1G less -e 8", f"{buffers:.2f} buffers a rank", "3", buffers <= 3)
+        show(
+            "GPU memory, -e 1G less -e 8", f"{buffers:.2f} buffers a rank", "3", 1 <= buffers <= 3
+        )  # under 1, the samples missed them
         peak = max(usage.peak_bytes for usage in run.ranks.values()) / 1e6
         show("largest supervisor", f"{peak:.0f} MB", "100 MB", peak < 100)
 

@@ -3,8 +3,10 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "collectives/pattern_spec.hpp"
+#include "model/clock.hpp"
 #include "model/work.hpp"
 
 namespace ncclprobe::collectives {
@@ -30,6 +32,8 @@ class Device {
   [[nodiscard]] virtual void* stream() const = 0;
   /// Whether all queued work has finished. Never blocks.
   [[nodiscard]] virtual bool idle() = 0;
+  /// Between two looks at `idle`. A device that can wake its waiter may take longer while it has work.
+  virtual void nap(Seconds time) { std::this_thread::sleep_for(time); }
 
   [[nodiscard]] virtual Memory allocate(size_t bytes) = 0;
   [[nodiscard]] virtual Memory allocatePinned(size_t bytes) = 0;

@@ -1,7 +1,6 @@
 #include "collectives/progress.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "model/clock.hpp"
 
@@ -33,7 +32,7 @@ void Progress::await(Device& device, const std::function<void()>& poll) {
     if (poll) poll();
     if (idle) return;
     const Seconds waited = since(start);
-    if (waited > kSpin) std::this_thread::sleep_for(std::min(waited / kNapDivisor, kLongestNap));
+    if (waited > kSpin) device.nap(std::min(waited / kNapDivisor, kLongestNap));
   }
 }
 

@@ -76,7 +76,8 @@ bool conduct(const Mission& mission, Fleet& fleet, Observer& observer, Evidence&
 }  // namespace
 
 Instant testsEnd(const Mission& mission) {
-  return mission.started + Seconds(mission.plan.budget - std::min(2.0, mission.plan.budget / 4));
+  const double forReport = 2 + 0.0005 * mission.launch.size.value_or(1);
+  return mission.started + Seconds(mission.plan.budget - std::min(forReport, mission.plan.budget / 4));
 }
 
 void coordinate(const Mission& mission, Post& post, Observer& observer) {

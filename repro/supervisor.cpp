@@ -28,7 +28,9 @@ std::optional<EarlyEnd> awaitWorld(const Mission& mission, const Messenger& mess
   const int size = mission.launch.size.value_or(1);
   const Deadlines deadlines = deadlinesFor(mission.plan, size);
   const Seconds cap = std::max(deadlines.init, deadlines.contact);
-  for (AwakeClock clock; !messenger.world(); waitForInput({signals.descriptor()}, Seconds(0.002))) {
+  // The ranks of a crowded host must leave MPI the CPU, so the naps grow.
+  const auto nap = [&] { return std::clamp(since(mission.started) / 64, Seconds(0.002), Seconds(0.2)); };
+  for (AwakeClock clock; !messenger.world(); waitForInput({signals.descriptor()}, nap())) {
     if (const int signal = signals.take(); signal != 0) {
       return EarlyEnd{Interruption::Signal,
                       fmt::format("a signal ({}) came while MPI was starting", strsignal(signal))};

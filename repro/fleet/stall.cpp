@@ -82,7 +82,9 @@ Seconds patience(const Group& group, const Deadlines& deadlines) {
   // If the last rank has enqueued its operation, all have.
   const WorkerView* last = furthestBehind(group);
   if (last == nullptr || last->step.phase != Phase::Enqueued) return deadlines.init;
-  return deadlines.stall + Seconds(kSlowdownAllowed * last->step.expected_seconds);
+  const auto place = [](const Step& step) { return std::tuple(step.activity, step.collective, step.bytes); };
+  const bool known = deadlines.known_hang && place(*deadlines.known_hang) == place(last->step);
+  return deadlines.stall / (known ? 2 : 1) + Seconds(kSlowdownAllowed * last->step.expected_seconds);
 }
 
 Seconds lastProgress(const Group& group) {

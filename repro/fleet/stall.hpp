@@ -11,9 +11,10 @@
 namespace ncclprobe::repro {
 
 struct Deadlines {
-  Seconds stall{5};     ///< Once every rank has enqueued an operation.
-  Seconds init{60};     ///< Until then.
-  Seconds contact{15};  ///< For a supervisor's heartbeat.
+  Seconds stall{5};                ///< Once every rank has enqueued an operation.
+  Seconds init{60};                ///< Until then.
+  Seconds contact{15};             ///< For a supervisor's heartbeat.
+  std::optional<Step> known_hang;  ///< It got the full wait once. Seeing it again, at that step only, takes half.
 };
 
 Deadlines deadlinesFor(const Plan& plan, int ranks);

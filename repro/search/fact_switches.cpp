@@ -59,11 +59,12 @@ Switches socketInterface(const Evidence& known) {
 
 /// Keeps P2P for the GPUs that are nearer to each other than the ends of any bad link.
 Switches p2pLevel(const Evidence& known) {
+  const Topology topology(known);
   std::set<Distance> bad;
   std::set<Distance> good;
   for (const LinkResult& link : known.links) {
     if (link.outcome == Outcome::NotApplicable) continue;
-    (link.outcome == Outcome::Pass ? good : bad).insert(distanceBetween(known, link.link[0], link.link[1]));
+    (link.outcome == Outcome::Pass ? good : bad).insert(topology.distanceBetween(link.link[0], link.link[1]));
   }
   if (bad.empty() || bad.contains(Distance::Unknown)) return {};
   good.erase(good.lower_bound(*bad.begin()), good.end());

@@ -38,7 +38,12 @@ bool failsAlike(const Trial& trial, const Trial& reference) {
 }
 
 Lab::Lab(const Evidence& known, const RunTrials& run, const Trial& reference, Tally reruns)
-    : known_(known), run_(run), reference_(reference), reruns_(reruns), intermittent_(reruns.failures < reruns.runs) {
+    : known_(known),
+      topology_(known),
+      run_(run),
+      reference_(reference),
+      reruns_(reruns),
+      intermittent_(reruns.failures < reruns.runs) {
   note(reference);
 }
 
@@ -99,7 +104,7 @@ void Lab::note(const Trial& trial) {
   intermittent_ = intermittent_ || (record.tally.failures > 0 && record.tally.failures < record.tally.runs);
   if (!seeksSlowness()) return;
   record.best_rate = std::max(record.best_rate, trial.busbw.value_or(0));
-  record.shape = shapeOf(known_, trial.spec.ranks);
+  record.shape = topology_.shapeOf(trial.spec.ranks);
 }
 
 std::optional<Answer> Lab::soFar(const Ranks& set) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "repro/search/search.hpp"
+#include "repro/search/topology.hpp"
 
 namespace ncclprobe::repro {
 
@@ -68,6 +69,7 @@ class Lab {
   [[nodiscard]] std::vector<Ranks> undecided(const std::vector<Ranks>& sets) const;
 
   const Evidence& known_;
+  Topology topology_;
   const RunTrials& run_;
   Trial reference_;
   std::map<Ranks, Record> records_;

@@ -9,12 +9,17 @@
 
 namespace ncclprobe::repro {
 
-Distance distanceBetween(const Evidence& known, int rank, int other) {
-  const RankFacts& first = *findRank(known.ranks, rank);
+Topology::Topology(const Evidence& known) : known_(known) {
+  for (const HostFacts& host : known.hosts) hosts_.emplace(host.name, &host);
+}
+
+Distance Topology::distanceBetween(int rank, int other) const {
+  const RankFacts& first = *findRank(known_.ranks, rank);
   const std::string& firstPci = first.identity.pci;
-  const std::string& secondPci = findRank(known.ranks, other)->identity.pci;
-  const auto host = std::ranges::find(known.hosts, first.host, &HostFacts::name);
-  if (host == known.hosts.end() || firstPci == secondPci) return Distance::Unknown;
+  const std::string& secondPci = findRank(known_.ranks, other)->identity.pci;
+  const auto found = hosts_.find(first.host);
+  if (found == hosts_.end() || firstPci == secondPci) return Distance::Unknown;
+  const HostFacts* host = found->second;
   const GpuFacts* gpu = host->findGpu(firstPci);
   if (gpu != nullptr && (gpu->nvlinks.to_switches > 0 || std::ranges::count(gpu->nvlinks.peers, secondPci) > 0))
     return Distance::Nvl;
@@ -30,14 +35,13 @@ Distance distanceBetween(const Evidence& known, int rank, int other) {
   return hops <= 1 ? Distance::Pix : Distance::Pxb;
 }
 
-std::string shapeOf(const Evidence& known, const std::vector<int>& ranks) {
-  const auto hosts = splitByHost(known, ranks);
+std::string Topology::shapeOf(const std::vector<int>& ranks) const {
+  const auto hosts = splitByHost(known_, ranks);
   std::multiset<std::string> parts;
   for (const std::vector<int>& own : hosts) {
     std::multiset<int> distances;
-    for (size_t i = 1; i < own.size(); ++i)
-      distances.insert(static_cast<int>(distanceBetween(known, own[i - 1], own[i])));
-    const RankFacts& first = *findRank(known.ranks, own.front());
+    for (size_t i = 1; i < own.size(); ++i) distances.insert(static_cast<int>(distanceBetween(own[i - 1], own[i])));
+    const RankFacts& first = *findRank(known_.ranks, own.front());
     std::string part = fmt::format("{} {} ", first.identity.gpu_name, own.size());
     for (int distance : distances) part += std::to_string(distance);
     parts.insert(part);

@@ -18,7 +18,8 @@ constexpr int kMostTroubledRounds = 3;
 
 class P2pStage {
  public:
-  P2pStage(Workbench& bench, Crew& crew) : bench_(bench), crew_(crew), bytes_(bench.plan().peer_bytes) {
+  P2pStage(Workbench& bench, Crew& crew)
+      : bench_(bench), crew_(crew), topology_(bench.evidence()), bytes_(bench.plan().peer_bytes) {
     for (const std::vector<int>& sharers : ranksSharingGpus(bench.evidence().ranks)) {
       sharing_.insert(sharers.begin(), sharers.end());
     }
@@ -139,7 +140,7 @@ class P2pStage {
   using LinkClass = std::pair<std::string, Distance>;
 
   [[nodiscard]] LinkClass classOf(const Link& link) const {
-    return {bench_.facts(link[0]).identity.gpu_name, distanceBetween(bench_.evidence(), link[0], link[1])};
+    return {bench_.facts(link[0]).identity.gpu_name, topology_.distanceBetween(link[0], link[1])};
   }
 
   /// Only NVLinks, and paths through one switch, are alike enough: a VM hides the rest of its PCI tree.
@@ -180,6 +181,7 @@ class P2pStage {
 
   Workbench& bench_;
   Crew& crew_;
+  Topology topology_;
   uint64_t bytes_;
   std::set<int> sharing_;
   std::map<int, Reply> exports_;

@@ -12,7 +12,6 @@ namespace ncclprobe::repro {
 namespace {
 
 constexpr size_t kMostWarnings = 12;
-constexpr Seconds kRepeatedStall{2.5};
 
 /// Each row's time is the mean over the ranks, as in nccl-tests.
 std::vector<Measurement> averageRows(const std::map<int, Reply>& replies) {
@@ -117,9 +116,10 @@ std::vector<Trial> TrialRunner::runRound(const std::vector<TrialSpec>& specs) {
     largest = std::max(largest, spec.ranks.size());
   }
   Deadlines deadlines = searchDeadlines(largest);
-  // The first hang got the full wait. Seeing it again takes less, unless the user chose the deadline.
-  const bool seenBefore = specs.front().change.empty() && bench_.evidence().firstFailure() != nullptr;
-  if (seenBefore && bench_.plan().stall_timeout == Plan{}.stall_timeout) deadlines.stall = kRepeatedStall;
+  const Trial* first = bench_.evidence().firstFailure();
+  const bool seenBefore = specs.front().change.empty() && first != nullptr && first->outcome == Outcome::Hang;
+  const bool usersDeadline = bench_.plan().stall_timeout != Plan{}.stall_timeout;
+  if (seenBefore && !usersDeadline) deadlines.known_hang = first->incident->at;
   startWorkers(round, deadlines);
   initialize(round, deadlines);
   if (std::ranges::none_of(round, [](const Running& running) { return running.trial.incident.has_value(); })) {

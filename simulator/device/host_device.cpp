@@ -93,7 +93,9 @@ class HostDevice final : public collectives::Device {
   }
 
   [[nodiscard]] void* stream() const override { return stream_->hook(); }
-  bool idle() override { return stream_->idle(); }
+  bool idle() override { return stream_->idleWithin(Seconds(0)); }
+  /// A hundred ranks that poll would leave a few cores no time to move their data.
+  void nap(Seconds /*time*/) override { static_cast<void>(stream_->idleWithin(Seconds(0.1))); }
 
   Memory allocate(size_t bytes) override { return map(bytes, {}, std::nullopt); }
   Memory allocatePinned(size_t bytes) override { return map(bytes, {}, FarMemory{bytes}); }

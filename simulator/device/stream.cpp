@@ -9,6 +9,7 @@ namespace ncclprobe::simulator {
 struct Stream::Queue {
   std::mutex mutex;
   std::condition_variable changed;
+  std::condition_variable emptied;
   std::deque<Work> work;  ///< The front stays here while it runs.
   bool closed = false;
   double clock = 0;  ///< Only the stream's thread touches it.
@@ -23,6 +24,7 @@ struct Stream::Queue {
       clock += next();
       lock.lock();
       work.pop_front();
+      if (work.empty()) emptied.notify_all();
     }
   }
 };
@@ -54,9 +56,10 @@ void Stream::record(std::function<void(double)> reader) {
   });
 }
 
-bool Stream::idle() const {
-  const std::scoped_lock lock(queue_->mutex);
-  return queue_->work.empty();
+bool Stream::idleWithin(Seconds cap) const {
+  std::unique_lock lock(queue_->mutex);
+  const auto empty = [this] { return queue_->work.empty(); };
+  return cap > Seconds(0) ? queue_->emptied.wait_for(lock, cap, empty) : empty();
 }
 
 }  // namespace ncclprobe::simulator

@@ -4,6 +4,7 @@
 #include <memory>
 #include <thread>
 
+#include "model/clock.hpp"
 #include "simulator/world/stream_hook.hpp"
 
 namespace ncclprobe::simulator {
@@ -23,7 +24,7 @@ class Stream {
   void enqueue(Work work);
   /// Queues a reading of the modelled clock.
   void record(std::function<void(double)> reader);
-  [[nodiscard]] bool idle() const;
+  [[nodiscard]] bool idleWithin(Seconds cap) const;
   [[nodiscard]] StreamHook* hook() { return &hook_; }
 
  private:

@@ -25,6 +25,14 @@ TEST(Stall, TheShortDeadlineNeedsEveryRankToHaveEnqueued) {
   EXPECT_EQ(patience({&enqueued, &ahead}, {}), Deadlines{}.stall);
 }
 
+TEST(Stall, AKnownHangIsSeenSoonerOnlyAtItsOwnStep) {
+  WorkerView worker = workerAt(0, 3, Phase::Enqueued);
+  const Deadlines deadlines{.known_hang = worker.step};
+  EXPECT_EQ(patience({&worker}, deadlines), deadlines.stall / 2);
+  worker.step.bytes += 8;
+  EXPECT_EQ(patience({&worker}, deadlines), deadlines.stall);
+}
+
 TEST(Stall, ASilentSupervisorIsNoProofOfAHang) {
   const WorkerView heard = workerAt(0, 1, Phase::Enqueued, 20);
   const WorkerView silent = workerAt(1, 1, Phase::Enqueued, 1);

@@ -59,18 +59,19 @@ std::vector<int> NumberSet::list() const {
 
 size_t Ledger::knownEnd(std::string_view hostAndPid) const {
   for (; contains(hostAndPid, ":"); hostAndPid.remove_prefix(1)) {
-    if (numbers_.contains(hostAndPid)) return hostAndPid.size();
+    if (numbers_.find(hostAndPid)) return hostAndPid.size();
   }
   return 0;
 }
 
 int Ledger::processOf(std::string_view hostAndPid) {
-  if (hostAndPid == latest_.first) return latest_.second;
-  if (const auto known = numbers_.find(hostAndPid); known != numbers_.end()) return (latest_ = *known).second;
-  if (std::ssize(processes_) == kMostRanks) return -1;
+  if (latest_ >= 0 && hostAndPid == numbers_[latest_]) return latest_;
+  if (const auto known = numbers_.find(hostAndPid)) return latest_ = *known;
+  const auto added = numbers_.add(hostAndPid);
+  if (!added) return -1;
   processes_.push_back({std::string(upTo(hostAndPid, ":"))});
   noteHost(processes_.back().host);
-  return numbers_[std::string(hostAndPid)] = static_cast<int>(processes_.size() - 1);
+  return *added;
 }
 
 void Ledger::noteRank(const Line& line, int rank, int ranks) {

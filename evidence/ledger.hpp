@@ -3,14 +3,14 @@
 #include <map>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "evidence/name_index.hpp"
 #include "model/logs.hpp"
 
 namespace ncclprobe::evidence {
 
-inline constexpr int kMostRanks = 1 << 17;
+inline constexpr int kMostRanks = NameIndex::kMostNames;
 
 /// One message, without colours.
 struct Line {
@@ -77,10 +77,6 @@ class Ledger {
     NumberSet ranks;
   };
   using Tallies = std::map<std::string, Tally, std::less<>>;
-  struct Hash {
-    using is_transparent = void;  // NOLINT(readability-identifier-naming)
-    size_t operator()(std::string_view text) const { return std::hash<std::string_view>{}(text); }
-  };
 
   static void count(Tally& tally, const Line& line);
   static void count(Tallies& tallies, std::string_view value, const Line& line);
@@ -90,8 +86,8 @@ class Ledger {
 
   LogFacts facts_;
   std::vector<Process> processes_;
-  std::unordered_map<std::string, int, Hash, std::equal_to<>> numbers_;
-  std::pair<std::string_view, int> latest_{{}, -1};  ///< Of numbers_: a process's lines tend to come in runs.
+  NameIndex numbers_;
+  int latest_ = -1;  ///< A process's lines tend to come in runs.
   size_t processesBeforeText_ = 0;
   NumberSet ranks_;
   std::array<Tally, namesOf(Sign{}).size()> signs_;

@@ -16,7 +16,6 @@ constexpr size_t kMostTracks = 1 << 17;
 constexpr size_t kLeastKept = 4;
 constexpr size_t kMostHashesPerTrack = 512;
 constexpr size_t kMostTracksPerProcess = 1024;
-constexpr size_t kSlots = size_t{2} * kMostRanks;
 
 template <typename Tracks>
 std::optional<size_t> latestAt(const Tracks& tracks, uint64_t pointer) {
@@ -37,12 +36,8 @@ std::optional<std::string> partIn(std::string_view message) {
 }  // namespace
 
 CallLog::Process* CallLog::find(std::string_view name) {
-  const size_t hash = std::hash<std::string_view>{}(name);
-  for (size_t slot = hash % kSlots; !slots_.empty() && slots_[slot].second != 0; slot = (slot + 1) % kSlots) {
-    Process& process = processes_[slots_[slot].second - 1];
-    if (slots_[slot].first == hash >> 32U && process.name == name) return &process;
-  }
-  return nullptr;
+  const auto number = names_.find(name);
+  return number ? &processes_[*number] : nullptr;
 }
 
 void CallLog::readInfo(const Line& line, std::string_view process) {
@@ -65,13 +60,8 @@ void CallLog::join(const Line& line, std::string_view name, uint64_t pointer) {
   if (rank < 0 || rank >= size || size > kMostRanks) return;
   Process* process = find(name);
   if (process == nullptr) {
-    if (std::ssize(processes_) == kMostRanks) return;
-    slots_.resize(kSlots);
-    const size_t hash = std::hash<std::string_view>{}(name);
-    size_t slot = hash % kSlots;
-    while (slots_[slot].second != 0) slot = (slot + 1) % kSlots;
-    process = &processes_.emplace_back(Process{.name = std::string(name), .share = kMostCalls, .rank = line.rank});
-    slots_[slot] = {static_cast<uint32_t>(hash >> 32U), static_cast<uint32_t>(processes_.size())};
+    if (!names_.add(name)) return;
+    process = &processes_.emplace_back(Process{.share = kMostCalls, .rank = line.rank});
   }
   // Its address may be that of an earlier communicator, whose calls end here.
   if (const auto earlier = latestAt(process->tracks, pointer)) process->tracks[*earlier].pointer = 0;
@@ -159,8 +149,9 @@ void CallLog::remember(Process& process, const Recent& call) {
 }
 
 ProcessCalls CallLog::recordOf(Process& process) const {
-  ProcessCalls record{.host = std::string(upTo(process.name, ":")),
-                      .pid = numberAfter(process.name, ":").value_or(0),
+  const std::string& name = names_[&process - processes_.data()];
+  ProcessCalls record{.host = std::string(upTo(name, ":")),
+                      .pid = numberAfter(name, ":").value_or(0),
                       .rank = process.rank < 0 ? std::nullopt : std::optional(process.rank),
                       .source = CallSource::CollLines,
                       .memberships = std::move(process.memberships)};

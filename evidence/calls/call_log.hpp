@@ -42,7 +42,6 @@ class CallLog {
   };
 
   struct Process {
-    std::string name;
     std::vector<Track> tracks;
     std::vector<Recent> window;  ///< A ring, once it has stopped growing.
     size_t oldest = 0;
@@ -60,7 +59,7 @@ class CallLog {
   ProcessCalls recordOf(Process& process) const;
 
   std::vector<Process> processes_;
-  std::vector<std::pair<uint32_t, uint32_t>> slots_;  ///< An open hash table: part of a name's hash, its process + 1.
+  NameIndex names_;
   std::vector<std::string> files_;
   size_t tracks_ = 0;
   size_t calls_ = 0;

@@ -3,13 +3,13 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <set>
 #include <utility>
 
+#include "evidence/byte_source.hpp"
 #include "evidence/calls/flight_recorder.hpp"
 #include "evidence/calls/plain_data.hpp"
 #include "evidence/fields.hpp"
@@ -19,50 +19,38 @@
 #include "evidence/saved_report.hpp"
 #include "evidence/tar_reader.hpp"
 #include "model/text.hpp"
+#include "recorder/format.hpp"
 
 namespace ncclprobe::evidence {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr unsigned kChunkBytes = 128 << 10;
-constexpr size_t kMostReportBytes = 256 << 20;
+constexpr size_t kMostReportBytes = 512 << 20;
+constexpr uint64_t kMostHeldBytes = 256 << 20;
 constexpr size_t kMostSkipped = 32;
 constexpr size_t kMostExcerpts = 64;
 constexpr int kMostDepth = 32;
 
-Error unreadable(const std::string& name, const std::string& why) {
-  return {ErrorKind::Input, fmt::format("cannot read {}: {}", name, why)};
+/// Gives a file piece by piece, and nothing at its end.
+using Pieces = std::function<std::string_view()>;
+
+/// `rest`, with the piece that was taken from it put back.
+Pieces resumed(std::string_view start, Pieces rest) {
+  return [start, rest = std::move(rest)]() mutable { return start.empty() ? rest() : std::exchange(start, {}); };
 }
 
-/// A file's bytes, unpacked if they are gzip.
-class Source {
- public:
-  /// Takes the descriptor.
-  Source(int fd, std::string name) : name_(std::move(name)), file_(fd < 0 ? nullptr : gzdopen(fd, "rb"), gzclose) {
-    if (!file_) throw unreadable(name_, std::strerror(errno));
+/// Empty if it has more than `most` bytes.
+std::optional<std::string> whole(const Pieces& next, size_t most) {
+  std::string bytes;
+  for (std::string_view piece = next(); !piece.empty(); piece = next()) {
+    if (bytes.size() + piece.size() > most) return std::nullopt;
+    bytes += piece;
   }
+  return bytes;
+}
 
-  /// Empty at the end. Valid until the next call.
-  std::string_view next() {
-    const int bytes = gzread(file_.get(), buffer_.data(), kChunkBytes);
-    int code = Z_OK;
-    gzerror(file_.get(), &code);
-    if (code == Z_ERRNO) throw unreadable(name_, std::strerror(errno));
-    damaged_ |= code != Z_OK;
-    return {buffer_.data(), static_cast<size_t>(std::max(bytes, 0))};
-  }
-
-  [[nodiscard]] bool damaged() const { return damaged_; }
-
- private:
-  std::string name_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
-  std::vector<char> buffer_ = std::vector<char>(kChunkBytes);
-  bool damaged_ = false;
-};
-
-enum class Content { Text, Report, Dump, Pickle, Tar, Archive, Binary };
+enum class Content { Text, Report, Dump, Pickle, Tar, Archive, Recording, Binary };
 
 Content contentOf(std::string_view start) {
   const auto startsWithAny = [&](std::initializer_list<std::string_view> marks) {
@@ -73,6 +61,7 @@ Content contentOf(std::string_view start) {
   if (looksLikeTar(start)) return Content::Tar;
   if (startsWithAny({"\x1f\x8b", "PK\x03\x04", "\3757zXZ", "\x28\xb5\x2f\xfd", "BZh9"})) return Content::Archive;
   if (startsWithAny({"\177ELF", "\x89PNG", "\xff\xd8\xff", "%PDF", "\x93NUMPY"})) return Content::Binary;
+  if (start.starts_with({recorder::kMagic.data(), recorder::kMagic.size()})) return Content::Recording;
   if (looksLikeReport(start)) return Content::Report;
   return looksLikeDump(start) ? Content::Dump : Content::Text;
 }
@@ -117,7 +106,7 @@ class InputReader {
 
   void readFolder(const fs::path& folder, int depth) {
     if (!isNew(folder)) return;
-    if (depth > kMostDepth) return skip(folder, "nested too deeply");
+    if (depth > kMostDepth) return skip(folder, fmt::format("folders nested more than {} deep", kMostDepth));
     if (holdsRecording(folder)) return recordings_.push_back(folder);  // Its report says no more than it does.
     std::error_code error;
     std::vector<fs::path> entries(fs::directory_iterator(folder, error), {});
@@ -149,23 +138,23 @@ class InputReader {
 
   /// The one place that chooses a reader by content.
   void readFile(int fd, const std::string& name, bool openReport = true) {
-    Source source(fd, name);
-    std::string_view start = source.next();
-    const auto next = [&] { return start.empty() ? source.next() : std::exchange(start, {}); };
+    ByteSource source(Descriptor{fd}, name);
+    const std::string_view start = source.next();
+    const Pieces next = resumed(start, [&] { return source.next(); });
     switch (contentOf(start)) {
       case Content::Text:
         readText(name, next);
         break;
       case Content::Report:
         if (!openReport) return skip(name, "a saved report; name it to open it");
-        reports_.push_back(parseReport(whole(source, start, name), name));
+        readReport(name, next);
         if (keepLogs_)
           attachListedLogs(reports_.back(),
                            [&](const std::string& path) { return savedLog(fs::path(name).parent_path(), path); });
         break;
       case Content::Tar:
         if (!openReport) return skip(name, "an archive; name it to open it");
-        readArchive(name, readTar(name, next));
+        readArchive(name, next);
         if (source.damaged()) throw unreadable(name, "its gzip data is damaged or cut off");
         break;
       case Content::Archive:
@@ -175,6 +164,8 @@ class InputReader {
         break;
       case Content::Pickle:
         return skip(name, "a pickle, but no Flight Recorder dump");
+      case Content::Recording:
+        return skip(name, "part of a recording; name its whole folder");
       case Content::Binary:
         return;
     }
@@ -182,21 +173,17 @@ class InputReader {
   }
 
   /// The rank whose dump is damaged may be the culprit, so the others are still read.
-  void readDump(const std::string& name, const std::function<std::string_view()>& next) {
-    std::string bytes;
-    for (std::string_view more = next(); !more.empty(); more = next()) {
-      bytes += more;
-      if (bytes.size() > PlainData::kMostBytes)
-        return skip(name, "a dump of over " + formatSize(PlainData::kMostBytes));
-    }
+  void readDump(const std::string& name, const Pieces& next) {
+    const std::optional<std::string> bytes = whole(next, PlainData::kMostBytes);
+    if (!bytes) return skip(name, "a dump of over " + formatSize(PlainData::kMostBytes));
     try {
-      dumps_.read(name, bytes);
+      dumps_.read(name, *bytes);
     } catch (const Error& error) {
       skip(name, std::string("a Flight Recorder dump, but ") + error.what());
     }
   }
 
-  void readText(const std::string& name, const std::function<std::string_view()>& next) {
+  void readText(const std::string& name, const Pieces& next) {
     if (!keepLogs_ || excerpts_.size() == kMostExcerpts) return scanner_.read(name, next);
     Excerpt excerpt;
     scanner_.read(name, [&] {
@@ -207,51 +194,72 @@ class InputReader {
     excerpts_.push_back({fmt::format("inputs/{}.log", excerpts_.size() + 1), excerpt.text(name)});
   }
 
-  /// Like a folder: the reports at its top, or else its logs.
-  void readArchive(const std::string& name, const TarContents& tar) {
+  void readReport(const std::string& name, const Pieces& next) {
+    const std::optional<std::string> text = whole(next, kMostReportBytes);
+    if (!text) throw unreadable(name, "a report may have " + formatSize(kMostReportBytes) + " at most");
+    reports_.push_back(parseReport(*text, name));
+  }
+
+  /// Like a folder: the reports at its top, or else its logs. A report may come last, so files are held back for as
+  /// long as they fit; after that they are streamed.
+  void readArchive(const std::string& name, const Pieces& archive) {
+    TarReader tar(name, archive);
     const size_t before = reports_.size();
-    for (auto file = tar.files.rbegin(); file != tar.files.rend(); ++file) {
-      const fs::path path = file->first;
-      if (!isReportName(path) || path.parent_path().has_parent_path() || !looksLikeReport(file->second)) continue;
-      if (file->second.size() > kMostReportBytes) throw tooLarge(name);
-      reports_.push_back(parseReport(file->second, name));
-      if (!keepLogs_) continue;
-      attachListedLogs(reports_.back(), [&](const std::string& listed) {
-        const auto log = tar.files.find(path.parent_path() / listed);
-        return log == tar.files.end() ? std::nullopt : std::optional(log->second);
-      });
-    }
-    if (reports_.size() > before) return;
-    for (const std::string& path : tar.others) skip(name + "/" + path, "not a regular file");
-    for (const auto& [path, content] : tar.files) {
-      std::string_view rest = content;
-      const Content kind = contentOf(rest.substr(0, kChunkBytes));
-      const auto next = [&] {
-        const std::string_view piece = rest.substr(0, kChunkBytes);
-        rest.remove_prefix(piece.size());
-        return piece;
-      };
-      if (kind == Content::Text) {
-        readText(name + "/" + path, next);
-      } else if (kind == Content::Dump) {
-        readDump(name + "/" + path, next);
-      } else if (kind != Content::Binary) {
-        skip(name + "/" + path, "not plain text; unpack the archive to read it");
+    std::vector<fs::path> reportFolders;
+    std::map<std::string, std::string> held;
+    uint64_t room = kMostHeldBytes;
+    while (const std::optional<TarReader::Entry> entry = tar.nextEntry()) {
+      const fs::path path = entry->path;
+      if (!entry->regular) {
+        skip(name + "/" + entry->path, "not a regular file");
+        continue;
+      }
+      const std::string_view start = tar.nextPiece();
+      const Pieces next = resumed(start, [&] { return tar.nextPiece(); });
+      if (isReportName(path) && !path.parent_path().has_parent_path() && looksLikeReport(start)) {
+        readReport(name, next);
+        reportFolders.push_back(path.parent_path());
+        if (path.filename() != "report.json") continue;
+        std::swap(reports_[before], reports_.back());  // It leads, as in a folder.
+        std::swap(reportFolders.front(), reportFolders.back());
+      } else if (entry->size < room && entry->path.size() <= room - entry->size) {
+        room -= entry->size + entry->path.size();
+        held[entry->path] = whole(next, entry->size).value_or("");
+      } else if (reportFolders.empty()) {
+        room = 0;
+        readHeld(name, std::exchange(held, {}));
+        readEntry(name + "/" + entry->path, start, next);
       }
     }
-  }
-
-  static Error tooLarge(const std::string& name) {
-    return unreadable(name, "a report may have " + formatSize(kMostReportBytes) + " at most");
-  }
-
-  static std::string whole(Source& source, std::string_view start, const std::string& name) {
-    std::string text;
-    for (std::string_view bytes = start; !bytes.empty(); bytes = source.next()) {
-      text += bytes;
-      if (text.size() > kMostReportBytes) throw tooLarge(name);
+    if (reportFolders.empty()) readHeld(name, held);
+    for (size_t index = 0; keepLogs_ && index < reportFolders.size(); ++index) {
+      attachListedLogs(reports_[before + index], [&](const std::string& listed) {
+        const auto log = held.find(reportFolders[index] / listed);
+        return log == held.end() ? std::nullopt : std::optional(log->second);
+      });
     }
-    return text;
+  }
+
+  void readHeld(const std::string& archive, const std::map<std::string, std::string>& files) {
+    for (const auto& [path, content] : files) {
+      std::string_view rest = content;
+      readEntry(archive + "/" + path, rest.substr(0, ByteSource::kPieceBytes), [&] {
+        const std::string_view piece = rest.substr(0, ByteSource::kPieceBytes);
+        rest.remove_prefix(piece.size());
+        return piece;
+      });
+    }
+  }
+
+  void readEntry(const std::string& name, std::string_view start, const Pieces& next) {
+    const Content kind = contentOf(start);
+    if (kind == Content::Text) {
+      readText(name, next);
+    } else if (kind == Content::Dump) {
+      readDump(name, next);
+    } else if (kind != Content::Binary) {
+      skip(name, "not plain text; unpack the archive to read it");
+    }
   }
 
   bool keepLogs_;

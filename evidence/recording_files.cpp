@@ -9,6 +9,8 @@
 
 #include "model/descriptor.hpp"
 #include "model/json.hpp"
+#include "model/json_limits.hpp"
+#include "model/text.hpp"
 #include "recorder/format.hpp"
 
 namespace ncclprobe::evidence {
@@ -17,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr off_t kMostFileBytes = 64 << 20;
-constexpr int kMostDepth = 16;
 constexpr time_t kSilenceSeconds = 60;
 
 Descriptor openToRead(const fs::path& path) {
@@ -41,12 +42,10 @@ bool WatcherFiles::running() const {
 }
 
 WatcherNotes WatcherFiles::readNotes() const {
-  const auto shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kMostDepth) throw Error(ErrorKind::Input, "it is nested too deeply");
-    return true;
-  };
+  const std::string text = readRecordingFile(notes());
+  checkJsonLimits(text);
   try {
-    const Json json = Json::parse(readRecordingFile(notes()), shallow);
+    const Json json = Json::parse(text);
     checkRecordingVersion(json.at("version").get<int64_t>());
     return json.get<WatcherNotes>();
   } catch (const Json::exception&) {
@@ -79,7 +78,7 @@ std::string readRecordingFile(const fs::path& path) {
   struct stat status {};
   if (!file || fstat(file.get(), &status) != 0) throw Error(ErrorKind::Input, std::strerror(errno));
   if (!S_ISREG(status.st_mode)) throw Error(ErrorKind::Input, "it is not a regular file");
-  if (status.st_size > kMostFileBytes) throw Error(ErrorKind::Input, "it is too large");
+  if (status.st_size > kMostFileBytes) throw Error(ErrorKind::Input, "it is larger than " + formatSize(kMostFileBytes));
   std::string bytes(status.st_size, '\0');
   size_t filled = 0;
   for (ssize_t got = 0; (got = read(file.get(), bytes.data() + filled, bytes.size() - filled)) > 0;) filled += got;

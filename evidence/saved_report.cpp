@@ -5,27 +5,26 @@
 #include <algorithm>
 
 #include "model/json.hpp"
+#include "model/json_limits.hpp"
 #include "model/text.hpp"
 
 namespace ncclprobe::evidence {
 namespace {
 
-constexpr int kMostNesting = 32;
+constexpr size_t kMostListedCalls = 1 << 25;
 
 int gravity(Status status) { return status == Status::Failed ? 4 : static_cast<int>(status); }
 
-/// The parser could tell through a callback, but with one it takes quadratic time on a long array.
-bool nestsTooDeeply(std::string_view json) {
-  int depth = 0;
-  bool inString = false;
-  for (size_t i = 0; i < json.size() && depth <= kMostNesting; ++i) {
-    const char letter = json[i];
-    if (letter == '\\') ++i;
-    if (letter == '"') inString = !inString;
-    if (!inString && (letter == '[' || letter == '{')) ++depth;
-    if (!inString && (letter == ']' || letter == '}')) --depth;
+/// A trial lists its calls as ranges, so a few bytes can stand for a million.
+void checkListedCalls(const Json& report) {
+  const Json::json_pointer place("/workload/calls");
+  size_t calls = 0;
+  if (!report.contains("trials")) return;
+  for (const Json& trial : report["trials"]) {
+    if (trial.contains(place)) calls += parseRanges(trial[place].get<std::string>()).size();
+    if (calls > kMostListedCalls)
+      throw Error(ErrorKind::Input, fmt::format("its trials list more than {} calls", kMostListedCalls));
   }
-  return depth > kMostNesting;
 }
 
 }  // namespace
@@ -38,7 +37,7 @@ bool looksLikeReport(std::string_view start) {
 
 Report parseReport(std::string_view text, const std::string& name) {
   try {
-    if (nestsTooDeeply(text)) throw Error(ErrorKind::Input, "it is nested too deeply");
+    checkJsonLimits(text);
     const Json json = Json::parse(text);
     const int schema = json.at("schema").get<int>();
     if (schema > Report::kSchema) {
@@ -46,6 +45,7 @@ Report parseReport(std::string_view text, const std::string& name) {
                   fmt::format("it has schema {}, and this ncclprobe reads up to {}; use a newer ncclprobe", schema,
                               Report::kSchema));
     }
+    checkListedCalls(json);
     return json.get<Report>();
   } catch (const Json::parse_error& error) {
     throw Error(ErrorKind::Input,

@@ -6,37 +6,16 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <memory>
 
-#include "model/error.hpp"
 #include "model/text.hpp"
 
 namespace ncclprobe::evidence {
 namespace {
 
-constexpr int64_t kMostBytes = 1 << 30;
-constexpr size_t kMostEntries = 65536;
+constexpr uint64_t kMostEntries = 1 << 19;  // four files for each rank that can be told apart
+constexpr uint64_t kMostHoleBytes = 64 << 20;
 constexpr size_t kMostPathBytes = 4096;
-constexpr const char* kTooLarge = "it unpacks to more than 1 GiB; unpack it yourself and name the folder";
-
-struct Feed {
-  const std::function<std::string_view()>& next;
-  int64_t bytes = 0;
-};
-
-/// No exception may pass through libarchive.
-la_ssize_t feedArchive(archive* in, void* state, const void** buffer) {
-  Feed& feed = *static_cast<Feed*>(state);
-  try {
-    const std::string_view piece = feed.next();
-    if ((feed.bytes += std::ssize(piece)) > kMostBytes) throw Error(ErrorKind::Input, kTooLarge);
-    *buffer = piece.data();
-    return std::ssize(piece);
-  } catch (const std::exception& error) {
-    archive_set_error(in, EIO, "%s", error.what());
-    return -1;
-  }
-}
+constexpr size_t kPieceBytes = 128 << 10;
 
 }  // namespace
 
@@ -45,47 +24,67 @@ bool looksLikeTar(std::string_view start) {
   return start.size() >= 512 && (start.substr(257, 6) == "ustar\0"sv || start.substr(257, 8) == "ustar  \0"sv);
 }
 
-TarContents readTar(const std::string& name, const std::function<std::string_view()>& next) {
-  const auto refuse = [&](std::string_view why) {
-    return Error(ErrorKind::Input, fmt::format("cannot open the archive {}: {}", name, why));
-  };
-  Feed feed{next};
-  const std::unique_ptr<archive, int (*)(archive*)> in(archive_read_new(), archive_read_free);
-  const auto check = [&](bool fine) {
-    if (fine) return;
-    const char* why = archive_error_string(in.get());
-    throw refuse(feed.bytes > kMostBytes ? kTooLarge
-                                         : fmt::format("it is damaged or cut off ({})", why ? why : "no detail"));
-  };
-  archive_read_support_format_tar(in.get());
-  check(archive_read_open(in.get(), &feed, nullptr, feedArchive, nullptr) == ARCHIVE_OK);
+TarReader::TarReader(std::string name, std::function<std::string_view()> next)
+    : name_(std::move(name)),
+      next_(std::move(next)),
+      piece_(kPieceBytes),
+      archive_(archive_read_new(), archive_read_free) {
+  archive_read_support_format_tar(archive_.get());
+  check(archive_read_open(archive_.get(), this, nullptr, feed, nullptr) == ARCHIVE_OK);
+}
 
-  TarContents contents;
-  int64_t room = kMostBytes;  // by the stated sizes, which count a sparse file's holes
-  for (size_t entries = 1;; ++entries) {
-    archive_entry* entry = nullptr;
-    const int result = archive_read_next_header(in.get(), &entry);
-    if (result == ARCHIVE_EOF) break;
+std::optional<TarReader::Entry> TarReader::nextEntry() {
+  archive_entry* entry = nullptr;
+  for (int result = 0; (result = archive_read_next_header(archive_.get(), &entry)) != ARCHIVE_EOF;) {
     check((result == ARCHIVE_OK || result == ARCHIVE_WARN) && archive_entry_pathname(entry) != nullptr);
-    if (entries > kMostEntries) throw refuse(fmt::format("it has more than {} entries", kMostEntries));
+    if (++entries_ > kMostEntries) throw refusal(fmt::format("it has more than {} entries", kMostEntries));
     const std::string_view stated = archive_entry_pathname(entry);
-    if (stated.size() > kMostPathBytes) throw refuse("a path in it is too long");
+    if (stated.size() > kMostPathBytes)
+      throw refusal(fmt::format("a path in it is longer than {} bytes", kMostPathBytes));
     const auto path = std::filesystem::path(stated).lexically_normal();
     if (path.is_absolute() || std::ranges::count(path, "..") > 0)
-      throw refuse(fmt::format("the path {} leaves its folder", stated));
-    if (archive_entry_filetype(entry) != AE_IFREG || archive_entry_hardlink(entry) != nullptr) {
-      if (archive_entry_filetype(entry) != AE_IFDIR) contents.others.push_back(path);
-      continue;
-    }
-    const int64_t size = archive_entry_size(entry);
-    if (size < 0 || (room -= size) < 0) throw refuse(kTooLarge);
-    std::string& content = contents.files[path] = std::string(size, '\0');
-    check(size == 0 || archive_read_data(in.get(), content.data(), content.size()) == size);
+      throw refusal(fmt::format("the path {} leaves its folder", stated));
+    if (archive_entry_filetype(entry) == AE_IFDIR) continue;
+    return Entry{path, archive_entry_filetype(entry) == AE_IFREG && archive_entry_hardlink(entry) == nullptr,
+                 static_cast<uint64_t>(archive_entry_size(entry))};
   }
-  // gzip's checksum comes after the archive's end.
-  const void* ignored = nullptr;
-  for (la_ssize_t bytes = 1; bytes > 0;) check((bytes = feedArchive(in.get(), &feed, &ignored)) >= 0);
-  return contents;
+  check(!feedError_);
+  while (!next_().empty()) {  // gzip's checksum comes after the archive's end
+  }
+  return std::nullopt;
+}
+
+std::string_view TarReader::nextPiece() {
+  const la_ssize_t bytes = archive_read_data(archive_.get(), piece_.data(), piece_.size());
+  check(bytes >= 0);
+  if ((bytesGiven_ += bytes) > bytesFed_ + kMostHoleBytes)
+    throw refusal("its sparse files have more than " + formatSize(kMostHoleBytes) + " of holes");
+  return {piece_.data(), static_cast<size_t>(bytes)};
+}
+
+/// No exception may pass through libarchive.
+ssize_t TarReader::feed(archive* /*in*/, void* reader, const void** buffer) {
+  TarReader& self = *static_cast<TarReader*>(reader);
+  try {
+    const std::string_view piece = self.next_();
+    self.bytesFed_ += piece.size();
+    *buffer = piece.data();
+    return std::ssize(piece);
+  } catch (...) {
+    self.feedError_ = std::current_exception();
+    return -1;
+  }
+}
+
+Error TarReader::refusal(std::string_view why) const {
+  return {ErrorKind::Input, fmt::format("cannot open the archive {}: {}", name_, why)};
+}
+
+void TarReader::check(bool fine) const {
+  if (fine) return;
+  if (feedError_) std::rethrow_exception(feedError_);
+  const char* why = archive_error_string(archive_.get());
+  throw refusal(fmt::format("it is damaged or cut off ({})", why != nullptr ? why : "no detail"));
 }
 
 }  // namespace ncclprobe::evidence

@@ -1,22 +1,54 @@
 #pragma once
 
+#include <exception>
 #include <functional>
-#include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace ncclprobe::evidence {
+#include "model/error.hpp"
 
-struct TarContents {
-  std::map<std::string, std::string> files;  ///< By their normal path.
-  std::vector<std::string> others;           ///< Links and devices, which are never followed.
-};
+struct archive;
+
+namespace ncclprobe::evidence {
 
 bool looksLikeTar(std::string_view start);
 
-/// Reads an archive into memory. `next` gives it piece by piece, and nothing at its end. Throws ErrorKind::Input if it
-/// is damaged, too large, or has a path that leaves its folder.
-TarContents readTar(const std::string& name, const std::function<std::string_view()>& next);
+/// Streams an archive's entries. Every call throws ErrorKind::Input if the archive is damaged, passes a limit, or has a
+/// path that leaves its folder.
+class TarReader {
+ public:
+  struct Entry {
+    std::string path;      ///< In normal form.
+    bool regular = false;  ///< Otherwise a link or a device, which is never followed.
+    uint64_t size = 0;     ///< As stated.
+  };
+
+  /// `next` gives the archive piece by piece, and nothing at its end.
+  TarReader(std::string name, std::function<std::string_view()> next);
+  TarReader(const TarReader&) = delete;
+  TarReader& operator=(const TarReader&) = delete;
+
+  /// Passes over folders. Empty at the end.
+  std::optional<Entry> nextEntry();
+  /// Of the current entry; empty at its end. Valid until the next call.
+  std::string_view nextPiece();
+
+ private:
+  static ssize_t feed(archive* in, void* reader, const void** buffer);
+  [[nodiscard]] Error refusal(std::string_view why) const;
+  void check(bool fine) const;
+
+  std::string name_;
+  std::function<std::string_view()> next_;
+  std::exception_ptr feedError_;
+  std::vector<char> piece_;
+  uint64_t entries_ = 0;
+  uint64_t bytesFed_ = 0;
+  uint64_t bytesGiven_ = 0;
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+};
 
 }  // namespace ncclprobe::evidence

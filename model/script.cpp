@@ -8,6 +8,7 @@
 #include <set>
 
 #include "model/json.hpp"
+#include "model/json_limits.hpp"
 #include "model/text.hpp"
 
 namespace ncclprobe {
@@ -110,7 +111,13 @@ std::string scriptText(const Script& script) {
 }
 
 Script parseScript(std::string_view text) {
-  const Json json = Json::parse(text, nullptr, false);
+  checkJsonLimits(text);
+  Json json;
+  try {
+    json = Json::parse(text);
+  } catch (const Json::exception&) {
+    require(!contains(text, kVersionKey), "its JSON is damaged or cut off");
+  }
   require(json.is_object() && json.contains(kVersionKey) && json[kVersionKey].is_number_integer(),
           "it is not a script that replay wrote");
   require(json[kVersionKey] == Script::kVersion,

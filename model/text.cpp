@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <set>
 
 #include "model/error.hpp"
 
@@ -109,17 +108,24 @@ std::string formatSizeFlag(uint64_t bytes) {
 
 std::vector<int> parseRanges(std::string_view text) {
   const auto invalid = [&] { return Error(ErrorKind::Usage, fmt::format("'{}' is not a list such as 0-3,7", text)); };
-  std::set<int> numbers;
+  std::vector<std::pair<int, int>> ranges;
   for (const std::string& range : split(text, ',')) {
     const auto ends = split(range, '-');
     if (ends.empty() || ends.size() > 2) throw invalid();
     const auto first = parseNumber<int>(trim(ends.front()));
     const auto last = parseNumber<int>(trim(ends.back()));
     if (!first || !last || *first > *last || *last > kLargestRank) throw invalid();
-    for (int number = *first; number <= *last; ++number) numbers.insert(numbers.end(), number);
+    ranges.emplace_back(*first, *last);
   }
-  if (numbers.empty()) throw invalid();
-  return {numbers.begin(), numbers.end()};
+  if (ranges.empty()) throw invalid();
+  // In order, so that ranges that overlap cost nothing.
+  std::ranges::sort(ranges);
+  std::vector<int> numbers;
+  for (const auto& [first, last] : ranges) {
+    for (int number = numbers.empty() ? first : std::max(first, numbers.back() + 1); number <= last; ++number)
+      numbers.push_back(number);
+  }
+  return numbers;
 }
 
 std::string formatRanges(std::vector<int> numbers, size_t maxRanges) {

@@ -16,6 +16,7 @@ using Value = PlainData::Value;
 
 constexpr size_t kMostCalls = 1 << 21;
 constexpr size_t kMostGroups = 4096;
+constexpr size_t kMostListedRanks = 1 << 24;  // over all dumps, where a group counts once
 constexpr size_t kNameBytes = 64;
 constexpr std::string_view kDefaultGroup = "0";
 
@@ -46,7 +47,8 @@ std::vector<int> ranksIn(Value list) {
 /// Turns one dump into one process's record.
 class Dump {
  public:
-  Dump(Value root, ProcessCalls& process) : root_(root), process_(process) {}
+  /// `room` is for the ranks that its groups list.
+  Dump(Value root, ProcessCalls& process, size_t room) : root_(root), process_(process), room_(room) {}
 
   void read() {
     const std::vector<Value> config = root_["pg_config"].items();
@@ -75,6 +77,9 @@ class Dump {
     // The default group may list no ranks.
     if (own == ranks.end() && !(ranks.empty() && name == kDefaultGroup)) return nullptr;
     if (groups_.size() == kMostGroups) throw Error(ErrorKind::Input, fmt::format("it has over {} groups", kMostGroups));
+    if (ranks.size() > room_)
+      throw Error(ErrorKind::Input, fmt::format("the dumps' groups list over {} ranks", kMostListedRanks));
+    room_ -= ranks.size();
     // The parts of a split can share a name.
     const bool fromZero = ranks.empty() || ranks.front() == 0;
     process_.memberships.push_back(
@@ -160,6 +165,7 @@ class Dump {
 
   Value root_;
   ProcessCalls& process_;
+  size_t room_;
   std::map<std::string, Group, std::less<>> groups_;
   bool whole_ = false;  ///< No entry has left the ring.
   std::optional<Key> batchKey_;
@@ -194,9 +200,10 @@ void DumpReader::read(const std::string& name, std::string_view bytes) {
   if (const auto known = byRank_.find(rank); known != byRank_.end())
     throw Error(ErrorKind::Input, fmt::format("rank {} has been read from {}", rank, known->second.file));
   ProcessCalls process{.rank = rank, .source = CallSource::FlightRecorder, .file = name};
-  Dump(root, process).read();
+  Dump(root, process, kMostListedRanks - listedRanks_).read();
   for (Membership& membership : process.memberships) {
     if (!membership.ranks.empty() && !listed_.insert(membership.id).second) membership.ranks = std::vector<int>();
+    listedRanks_ += membership.ranks.size();
   }
   keepAtMost(callsPerRank_, process.calls);
   calls_ += process.calls.size();

@@ -25,6 +25,7 @@ class DumpReader {
 
   std::map<int, ProcessCalls> byRank_;
   std::set<std::string> listed_;  ///< The groups whose ranks are kept already.
+  size_t listedRanks_ = 0;
   size_t calls_ = 0;
   size_t callsPerRank_ = SIZE_MAX;
 };

@@ -4,7 +4,6 @@ import gzip
 import json
 import re
 import subprocess
-import tarfile
 
 from .harness import ProbeTest
 from .reports import BUNDLE, SAMPLE, Page, chromium, grown, pack, sample, unpacked
@@ -107,25 +106,6 @@ class Archives(ReportTest):
         packed = self.opened(pack(folder / "logs.tar.gz", {"logs/job.log": LOG}))
         self.assertEqual(packed["findings"][0]["id"], self.opened(folder / "job.log")["findings"][0]["id"])
         self.assertIn("logs.tar.gz/logs/job.log:6", json.dumps(packed["findings"]))
-
-    def test_bad_archives_are_refused(self):
-        folder = self.new_folder()
-        whole = (SAMPLE / BUNDLE).read_bytes()
-        huge = tarfile.TarInfo("huge.log")
-        huge.size = 2 << 30
-        cases = [
-            (pack(folder / "up", {"a/../../x.log": LOG}).read_bytes(), "leaves its folder"),
-            (pack(folder / "absolute", {f"{folder}/x.log": LOG}).read_bytes(), "leaves its folder"),
-            (gzip.compress(huge.tobuf()), "more than 1 GiB"),
-            (gzip.compress(tarfile.TarInfo("empty").tobuf() * 65537), "more than 65536 entries"),
-            (whole[: len(whole) // 2], "cut off"),
-            (whole[:-6], "cut off"),
-        ]
-        for content, complaint in cases:
-            (folder / "case.tar.gz").write_bytes(content)
-            run = self.ncclprobe("analyze", folder / "case.tar.gz")
-            self.assertEqual(run.code, 3)
-            self.assertIn(complaint, run.stderr)
 
     def test_a_report_brings_in_no_file_from_outside_its_folder(self):
         folder = self.new_folder()

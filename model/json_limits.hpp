@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string_view>
+
+namespace ncclprobe {
+
+/// Call it before parsing a user's JSON, whose values take up to a hundred times the room of their text.
+/// Throws ErrorKind::Input, naming the limit, if it is nested too deeply or has too many values.
+void checkJsonLimits(std::string_view json);
+
+}  // namespace ncclprobe

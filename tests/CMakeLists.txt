@@ -21,6 +21,11 @@ add_subdirectory(programs)
 add_subdirectory(gpu)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+include(${PROJECT_SOURCE_DIR}/cmake/Sanitizers.cmake)
+add_subdirectory(fuzz)
+add_subdirectory(tsan)
+
 file(GLOB modules CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(module ${modules})
   get_filename_component(stem ${module} NAME_WE)

@@ -8,6 +8,7 @@ debian_build=(
 )
 debian_test=(libgtest-dev librapidcheck-dev python3 iproute2 nftables chromium dpkg-dev file)
 debian_ci=(slurm-wlm munge) # Installing these starts services, so only CI does it.
+debian_fuzz=(clang libclang-rt-dev) # Large, so only CI installs them.
 debian_package=(dpkg-dev file)
 debian_lint=(git clang-format clang-tidy shellcheck mypy)
 

@@ -13,6 +13,13 @@
 namespace ncclprobe::watchdog {
 namespace {
 
+#ifdef __SANITIZE_THREAD__
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+constexpr size_t kWorkerThreads = kSanitized ? 3 : 2;  // its own, its heartbeat and the sanitizer's
+
 ProcessDump dumpOf(const TestWorker& worker) { return dumpProcess(worker.pid(), {NCCLPROBE_TEST_WORKER}, kPatience); }
 
 bool hasFrame(const ThreadDump& thread, std::string_view text) { return contains(join(thread.frames, "\n"), text); }
@@ -22,7 +29,7 @@ TEST(Dump, NamesTheFunctionsOfEveryThreadAndLetsThemRunOn) {
   worker.order("wait");
   const ProcessDump dump = dumpOf(worker);
   EXPECT_EQ(dump.stack_error, "");
-  ASSERT_EQ(dump.threads.size(), 2U);
+  ASSERT_EQ(dump.threads.size(), kWorkerThreads);
   EXPECT_EQ(dump.threads[0].tid, worker.pid());
   EXPECT_TRUE(hasFrame(dump.threads[0], "waitForever(ncclprobe::watchdog::SupervisorLink&) (watchdog_test_worker)"));
   EXPECT_FALSE(dump.threads[1].frames.empty());
@@ -40,6 +47,7 @@ TEST(Dump, ReadsAStoppedProcessAndLeavesItStopped) {
 }
 
 TEST(Dump, SkipsAThreadThatIsStuckInTheKernel) {
+  if (kSanitized) GTEST_SKIP() << "ThreadSanitizer stops all threads for as long as one is in clone()";
   TestWorker worker;
   worker.order("sleep-in-kernel");
   const auto inStateD = [&] { return readThreads(worker.pid()).back().state == "D"; };
@@ -64,7 +72,7 @@ TEST(Dump, KeepsThreadStatesWhateverTheUnwinderDoes) {
   worker.order("wait");
   const auto expectError = [&](const std::vector<std::string>& unwinder, Seconds cap, const char* words) {
     const ProcessDump dump = dumpProcess(worker.pid(), unwinder, cap);
-    EXPECT_EQ(dump.threads.size(), 2U);
+    EXPECT_EQ(dump.threads.size(), kWorkerThreads);
     EXPECT_TRUE(contains(dump.stack_error, words)) << dump.stack_error;
   };
   expectError({"sh", "-c", "sleep 600"}, Seconds(0.2), "did not finish");

@@ -25,6 +25,11 @@ namespace {
   while (true) ::pause();
 }
 
+[[noreturn]] void neverFinish(SupervisorLink& link) {
+  link.publish({.activity = Activity::Collective, .phase = Phase::Enqueued, .operation = 1});
+  while (true) ::pause();
+}
+
 void crash() {
   std::signal(SIGSEGV, SIG_DFL);  // A sanitizer would catch it.
   std::raise(SIGSEGV);
@@ -58,6 +63,7 @@ void obey(SupervisorLink& link, const std::string& order) {
   if (order == "flood") flood();
   if (order == "publish") publishForever(link);
   if (order == "wait") waitForever(link);
+  if (order.find("never finish") != std::string::npos) neverFinish(link);
   if (order == "stop") std::raise(SIGSTOP);
   if (order == "crash") crash();
   if (order == "sleep-in-kernel") std::thread(sleepInKernel).detach();

@@ -1,0 +1,73 @@
+#include "tests/fuzz/checks.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "diagnosis/diagnosis.hpp"
+#include "evidence/saved_report.hpp"
+#include "model/text.hpp"
+#include "report/blame.hpp"
+#include "report/difference.hpp"
+#include "report/issue.hpp"
+#include "report/page/page.hpp"
+#include "report/redaction/redaction.hpp"
+#include "report/report_files.hpp"
+#include "report/script.hpp"
+#include "report/summaries.hpp"
+#include "report/verdict.hpp"
+#include "repro/replay/schedule.hpp"
+
+namespace ncclprobe::fuzz {
+namespace {
+
+void show(const Report& shown) {
+  for (const std::string& line : split(report::verdictText(shown), '\n'))
+    insist(printable(line) == line, "the verdict is safe for a terminal");
+  insist(!contains(report::pageText(shown), "<script"), "the page has no script");
+}
+
+}  // namespace
+
+void insist(bool holds, std::string_view claim) {
+  if (holds) return;
+  fmt::print(stderr, "It does not hold that {}\n", claim);
+  std::abort();
+}
+
+void explain(Evidence evidence) {
+  Report made{.complete = true, .verdict = diagnosis::diagnose(evidence)};
+  made.evidence = std::move(evidence);
+  show(made);
+  try {
+    evidence::parseReport(report::jsonText(made), "report.json");
+  } catch (const Error& error) {
+    insist(false, fmt::format("our own report opens ({})", error.what()));
+  }
+}
+
+void present(const Report& report) {
+  show(report);
+  report::issueText(report);
+  report::scriptText(report);
+  report::evidenceViews(report);
+  report::nagiosLine(report);
+  report::prometheusText(report);
+  report::nodesToExclude(report);
+  report::differencesText(report, {}, report::differences(report, {}));
+  report::differences(report, report::redacted(report, {}));
+  // These two may refuse.
+  report::workaroundScript(report);
+  report::drainReason(report, "");
+}
+
+void rehearse(const Script& script) {
+  if (script.calls.empty()) return;
+  for (int call : script.allCalls()) insist(!script.describe(call).empty(), "a call can be described");
+  TrialSpec spec{.ranks = std::vector<int>(script.order.size()),
+                 .workload = workloadOf(std::make_shared<const Script>(script), script.allCalls())};
+  std::iota(spec.ranks.begin(), spec.ranks.end(), 0);
+  insist(repro::schedule(spec).size() == spec.ranks.size(), "each rank has a part");
+}
+
+}  // namespace ncclprobe::fuzz

@@ -1,0 +1,62 @@
+// libFuzzer's entry points. NCCLPROBE_FUZZ_TARGET chooses the target; run.py sets it.
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "model/error.hpp"
+#include "tests/fuzz/checks.hpp"
+#include "tests/fuzz/mutations.hpp"
+#include "tests/fuzz/targets.hpp"
+
+namespace ncclprobe::fuzz {
+namespace {
+
+struct Target {
+  std::string_view name;
+  void (*run)(std::string_view);
+  Mutation mutate;
+};
+
+constexpr auto kTargets = std::to_array<Target>({
+    {"logs", fuzzLogs, mutateLines},
+    {"worker_log", fuzzWorkerLog, mutateLines},
+    {"numbers", fuzzNumbers, mutateNumber},
+    {"spec", fuzzSpec, mutateNumber},
+    {"pickle", fuzzDumps, mutateWord},
+    {"dump_json", fuzzDumps, mutateJson},
+    {"recording", fuzzRecording, mutateRecording},
+    {"script", fuzzScript, mutateJson},
+    {"report", fuzzReport, mutateJson},
+    {"archive", fuzzArchive, mutateNumber},
+});
+
+const Target& chosenTarget() {
+  const char* name = std::getenv("NCCLPROBE_FUZZ_TARGET");
+  const auto* const found = std::ranges::find(kTargets, name != nullptr ? name : "", &Target::name);
+  insist(found != kTargets.end(), "NCCLPROBE_FUZZ_TARGET names a target");
+  return *found;
+}
+
+}  // namespace
+}  // namespace ncclprobe::fuzz
+
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  try {
+    ncclprobe::fuzz::chosenTarget().run({reinterpret_cast<const char*>(data), size});
+  } catch (const ncclprobe::Error&) {  // A refusal is a right answer.
+  }
+  return 0;
+}
+
+/// Changes to single bytes seldom get past a parser, so most keep the input's form.
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  ncclprobe::fuzz::Random random(seed);
+  if (size == 0 || random() % 3 == 0) return LLVMFuzzerMutate(data, size, most);
+  std::string input(reinterpret_cast<const char*>(data), size);
+  // A long input is slow to run, so it gets more changes at once.
+  for (size_t changes = 1 + random() % (2 + size / 1000); changes > 0 && !input.empty(); --changes)
+    ncclprobe::fuzz::chosenTarget().mutate(input, random);
+  return input.copy(reinterpret_cast<char*>(data), most);
+}

@@ -1,0 +1,139 @@
+#include "tests/fuzz/mutations.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "evidence/signatures.hpp"
+#include "tests/fuzz/parts.hpp"
+
+namespace ncclprobe::fuzz {
+namespace {
+
+constexpr auto kNowhere = std::string::npos;
+
+template <typename List>
+auto anyOf(const List& list, Random& random) {
+  return list[random() % list.size()];
+}
+
+size_t findAnywhere(const std::string& input, const char* letters, Random& random) {
+  const size_t found = input.find_first_of(letters, random() % input.size());
+  return found != kNowhere ? found : input.find_first_of(letters);
+}
+
+/// The length of the JSON value that starts here.
+size_t valueLength(const std::string& json, size_t start) {
+  int depth = 0;
+  bool inString = false;
+  for (size_t at = start; at < json.size(); ++at) {
+    const char letter = json[at];
+    if (letter == '\\') ++at;
+    if (letter == '"') inString = !inString;
+    if (inString) continue;
+    if (letter == '[' || letter == '{') ++depth;
+    if ((letter == ']' || letter == '}') && --depth < 0) return at - start;
+    if (letter == ',' && depth == 0) return at - start;
+  }
+  return json.size() - start;
+}
+
+void mutateList(std::string& json, Random& random) {
+  const size_t list = findAnywhere(json, "[", random);
+  if (list == kNowhere) return;
+  const std::string first = json.substr(list + 1, valueLength(json, list + 1));
+  if (first.empty()) return;
+  if (random() % 2 == 0) {
+    json.insert(list + 1, first + ",");
+  } else {
+    json.erase(list + 1, first.size() + (json[list + 1 + first.size()] == ',' ? 1 : 0));
+  }
+}
+
+void mutateMember(std::string& json, Random& random) {
+  const size_t keyEnd = json.find("\":", random() % json.size());
+  if (keyEnd == kNowhere || keyEnd + 2 == json.size()) return;
+  const size_t value = keyEnd + 2;
+  const char opening = json[value];
+  if (random() % 16 == 0) {
+    json.replace(value, valueLength(json, value), "null");
+  } else if (random() % 2 == 0 && (opening == '[' || opening == '{' || opening == '"')) {
+    json.replace(value, valueLength(json, value), opening == '[' ? "[]" : opening == '{' ? "{}" : "\"\"");
+  } else {
+    json.insert(keyEnd, "_");
+  }
+}
+
+}  // namespace
+
+void mutateNumber(std::string& input, Random& random) {
+  constexpr std::array kExtremes{"0",
+                                 "1",
+                                 "2",
+                                 "3",
+                                 "-1",
+                                 "9",
+                                 "65",
+                                 "131071",
+                                 "131072",
+                                 "1048576",
+                                 "2147483647",
+                                 "-2147483648",
+                                 "4294967295",
+                                 "1e308",
+                                 "9223372036854775807",
+                                 "-9223372036854775808",
+                                 "18446744073709551615"};
+  constexpr const char* kNumeral = "0123456789";
+  const size_t digit = findAnywhere(input, kNumeral, random);
+  if (digit == kNowhere) return;
+  const size_t start = input.find_last_not_of("-.0123456789", digit) + 1;
+  input.replace(start, input.find_first_not_of(".0123456789", digit) - start,
+                random() % 64 == 0 ? anyOf(std::array{"nan", "inf"}, random) : anyOf(kExtremes, random));
+}
+
+void mutateWord(std::string& input, Random& random) {
+  constexpr auto kExtremes = std::to_array<int64_t>(
+      {0, 1, 2, 3, -1, 9, 131071, 1 << 20, INT32_MAX, INT32_MIN, UINT32_MAX, INT64_MAX, INT64_MIN});
+  const int64_t value = anyOf(kExtremes, random);
+  const size_t at = random() % input.size();
+  std::memcpy(&input[at], &value, std::min(anyOf(std::to_array<size_t>({1, 1, 4, 8}), random), input.size() - at));
+}
+
+void mutateLines(std::string& input, Random& random) {
+  const auto lineStart = [&] { return input.rfind('\n', random() % input.size()) + 1; };
+  const size_t start = lineStart();
+  const size_t length = std::min(input.find('\n', start), input.size() - 1) + 1 - start;
+  switch (random() % 6) {
+    case 0:
+      input.erase(start, length);
+      break;
+    case 1:
+      input.insert(lineStart(), input.substr(start, length));
+      break;
+    case 2: {
+      const auto known = anyOf(random() % 2 == 0 ? evidence::faultSignatures() : evidence::contextSignatures(), random);
+      const auto* const prefix = anyOf(std::array{"", "a:1:1 [0] NCCL WARN ", "b:2:2 [1] NCCL INFO "}, random);
+      input.insert(start, std::string(prefix).append(known.phrase).append(" ").append(known.also).append("\n"));
+      break;
+    }
+    default:
+      mutateNumber(input, random);
+  }
+}
+
+void mutateJson(std::string& input, Random& random) {
+  anyOf(std::array{mutateNumber, mutateNumber, mutateList, mutateMember}, random)(input, random);
+}
+
+void mutateRecording(std::string& input, Random& random) {
+  const size_t notesEnd = std::min(input.find(kPartMark), input.size());
+  const bool inNotes = random() % 4 == 0;
+  std::string notes = input.substr(0, notesEnd);
+  std::string records = input.substr(notesEnd);
+  if (inNotes && !notes.empty()) mutateJson(notes, random);
+  if (!inNotes && !records.empty()) mutateWord(records, random);
+  input = notes + records;
+}
+
+}  // namespace ncclprobe::fuzz

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+// One function for each parser. It may throw Error, and nothing else.
+namespace ncclprobe::fuzz {
+
+void fuzzLogs(std::string_view input);
+void fuzzWorkerLog(std::string_view input);
+void fuzzNumbers(std::string_view input);
+void fuzzSpec(std::string_view input);
+
+/// Flight Recorder dumps, one part for each rank; a pickle or JSON, as the seeds are.
+void fuzzDumps(std::string_view input);
+/// The notes of one `watch`, then a part for each record.
+void fuzzRecording(std::string_view input);
+void fuzzScript(std::string_view input);
+
+void fuzzReport(std::string_view input);
+void fuzzArchive(std::string_view input);
+
+}  // namespace ncclprobe::fuzz

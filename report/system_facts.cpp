@@ -66,7 +66,8 @@ void addHardware(FactList& facts, const HostFacts& host) {
   add("MIG", census(host.gpus, [](const GpuFacts& gpu) { return !gpu.mig ? "" : *gpu.mig ? "on" : "off"; }));
   add("NVLink", census(host.gpus, [](const GpuFacts& gpu) {
         const NvLinks& links = gpu.nvlinks;
-        return links.active + links.inactive == 0 ? "" : fmt::format("({} up, {} down)", links.active, links.inactive);
+        const bool none = links.active == 0 && links.inactive == 0;
+        return none ? "" : fmt::format("({} up, {} down)", links.active, links.inactive);
       }));
   add("PCIe width", census(host.pci, [](const PciDevice& device) {
         const bool known = device.kind != PciKind::Bridge && device.width > 0;

@@ -55,8 +55,9 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t mos
   ncclprobe::fuzz::Random random(seed);
   if (size == 0 || random() % 3 == 0) return LLVMFuzzerMutate(data, size, most);
   std::string input(reinterpret_cast<const char*>(data), size);
-  // A long input is slow to run, so it gets more changes at once.
-  for (size_t changes = 1 + random() % (2 + size / 1000); changes > 0 && !input.empty(); --changes)
+  // A long input is slow to run, so it often gets more changes at once.
+  for (size_t changes = 1 + random() % (random() % 2 == 0 ? 2 : 2 + size / 1000); changes > 0 && !input.empty();
+       --changes)
     ncclprobe::fuzz::chosenTarget().mutate(input, random);
   return input.copy(reinterpret_cast<char*>(data), most);
 }

@@ -1,4 +1,5 @@
 #include "tests/fuzz/mutations.hpp"
+#include "model/trial.hpp"
 
 #include <algorithm>
 #include <array>
@@ -20,6 +21,13 @@ auto anyOf(const List& list, Random& random) {
 size_t findAnywhere(const std::string& input, const char* letters, Random& random) {
   const size_t found = input.find_first_of(letters, random() % input.size());
   return found != kNowhere ? found : input.find_first_of(letters);
+}
+
+void putExtreme(std::string& input, size_t at, Random& random) {
+  constexpr auto kExtremes = std::to_array<int64_t>(
+      {0, 1, 2, 3, -1, 9, 131071, 1 << 20, INT32_MAX - 1, INT32_MAX, INT32_MIN, UINT32_MAX, INT64_MAX, INT64_MIN});
+  const int64_t value = anyOf(kExtremes, random);
+  std::memcpy(&input[at], &value, std::min(anyOf(std::to_array<size_t>({1, 4, 4, 8}), random), input.size() - at));
 }
 
 /// The length of the JSON value that starts here.
@@ -55,13 +63,28 @@ void mutateMember(std::string& json, Random& random) {
   if (keyEnd == kNowhere || keyEnd + 2 == json.size()) return;
   const size_t value = keyEnd + 2;
   const char opening = json[value];
-  if (random() % 16 == 0) {
+  if (opening == 't' || opening == 'f') {
+    json.replace(value, valueLength(json, value), opening == 't' ? "false" : "true");
+  } else if (std::string_view(json).substr(0, keyEnd).ends_with("\"outcome")) {
+    json.replace(value, valueLength(json, value), '"' + name(anyOf(allValues<Outcome>(), random)) + '"');
+  } else if (random() % 16 == 0) {
     json.replace(value, valueLength(json, value), "null");
   } else if (random() % 2 == 0 && (opening == '[' || opening == '{' || opening == '"')) {
     json.replace(value, valueLength(json, value), opening == '[' ? "[]" : opening == '{' ? "{}" : "\"\"");
   } else {
     json.insert(keyEnd, "_");
   }
+}
+
+/// Most of a record is checkpoints that were never used. The fields that count lie before and after them.
+void mutateField(std::string& records, Random& random) {
+  constexpr size_t kFront = 200;
+  constexpr size_t kBack = 432;
+  const size_t start = records.rfind(kPartMark, random() % records.size()) + kPartMark.size();
+  const size_t end = std::min(records.find(kPartMark, start), records.size());
+  if (end < start + kFront + kBack) return;
+  const size_t at = random() % 2 == 0 ? start + random() % kFront / 4 * 4 : end - kBack + random() % kBack / 4 * 4;
+  putExtreme(records, at, random);
 }
 
 }  // namespace
@@ -89,16 +112,10 @@ void mutateNumber(std::string& input, Random& random) {
   if (digit == kNowhere) return;
   const size_t start = input.find_last_not_of("-.0123456789", digit) + 1;
   input.replace(start, input.find_first_not_of(".0123456789", digit) - start,
-                random() % 64 == 0 ? anyOf(std::array{"nan", "inf"}, random) : anyOf(kExtremes, random));
+                random() % 16 == 0 ? anyOf(std::array{"nan", "inf"}, random) : anyOf(kExtremes, random));
 }
 
-void mutateWord(std::string& input, Random& random) {
-  constexpr auto kExtremes = std::to_array<int64_t>(
-      {0, 1, 2, 3, -1, 9, 131071, 1 << 20, INT32_MAX, INT32_MIN, UINT32_MAX, INT64_MAX, INT64_MIN});
-  const int64_t value = anyOf(kExtremes, random);
-  const size_t at = random() % input.size();
-  std::memcpy(&input[at], &value, std::min(anyOf(std::to_array<size_t>({1, 1, 4, 8}), random), input.size() - at));
-}
+void mutateWord(std::string& input, Random& random) { putExtreme(input, random() % input.size(), random); }
 
 void mutateLines(std::string& input, Random& random) {
   const auto lineStart = [&] { return input.rfind('\n', random() % input.size()) + 1; };
@@ -132,7 +149,7 @@ void mutateRecording(std::string& input, Random& random) {
   std::string notes = input.substr(0, notesEnd);
   std::string records = input.substr(notesEnd);
   if (inNotes && !notes.empty()) mutateJson(notes, random);
-  if (!inNotes && !records.empty()) mutateWord(records, random);
+  if (!inNotes && !records.empty()) mutateField(records, random);
   input = notes + records;
 }
 

@@ -15,7 +15,7 @@ void mutateNumber(std::string& input, Random& random);
 void mutateWord(std::string& input, Random& random);
 /// A number; or drops or repeats a line, or adds a phrase that the scanner knows.
 void mutateLines(std::string& input, Random& random);
-/// A number; or empties a value, makes it null or repeats it, or hides a key.
+/// A number; or changes, empties or repeats a value, or hides a key.
 void mutateJson(std::string& input, Random& random);
 /// The notes' JSON, or a word of a record.
 void mutateRecording(std::string& input, Random& random);

@@ -39,7 +39,7 @@ def logs():
     yield from (content(CASES / "captured/stopped-rank" / name) for name in ("ras.json", "topo.xml"))
     for case in ("bad-interface", "proto-mismatch", "small-shm", "torch-absent", "torch-wrong-op"):
         paths = sorted((CASES / "captured" / case).glob("*.log*"))[:2]
-        yield PART_MARK.join(distinct_lines(content(path)) for path in paths)
+        yield PART_MARK.join(f"{path.name}\n".encode() + distinct_lines(content(path)) for path in paths)
     for last in ("AllReduce", "Broadcast", "Send"):
         split = "parent 0xa0 splitCount 1 color 0 key 0"
         start = [init(rank) + coll(rank) + coll(rank, "Recv", root=1) for rank in range(3)]
@@ -130,7 +130,10 @@ def report():
         kept = ["schema", "status", "stages", "findings", "workaround", "reproducer", *topics]
         yield compact({key: small[key] for key in kept})
     yield compact(small)
+    yield compact({key: whole[key] for key in ("schema", "findings", "ranks", "hosts")} | {"links": whole["links"][:9]})
     yield compact({"schema": 1, "findings": [], "status": "healthy", "measurements": rows, "early_end": ended})
+    host = {"gpus": [{"pci": pci} for pci in ("0000:01:00.0", "0000:02:00.0")]}
+    yield compact({"schema": 1, "findings": [], "hosts": [host], "incidents": [whole["trials"][0]["incident"] or {}]})
 
 
 def archive():

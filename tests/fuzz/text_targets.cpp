@@ -23,10 +23,10 @@ std::string_view takePiece(std::string_view& rest) {
 
 void fuzzLogs(std::string_view input) {
   evidence::LogScanner scanner;
-  int rank = 0;
   for (const std::string& part : partsOf(input)) {
     std::string_view rest = part;
-    scanner.read("rank" + std::to_string(rank++) + ".log", [&] { return takePiece(rest); });
+    // A file's name can give its rank, so the first line stands for that too.
+    scanner.read(part.substr(0, std::min<size_t>(part.find('\n'), 40)), [&] { return takePiece(rest); });
   }
   Evidence found{.logs = scanner.finish()};
   JobCalls calls;

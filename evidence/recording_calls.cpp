@@ -116,6 +116,8 @@ Record parseRecord(std::string_view bytes) {
   const auto headers = entriesOf<recorder::Header>(bytes, {0, 1}, 1);
   if (headers.empty() || headers[0].magic != recorder::kMagic) throw damaged();
   Record record{headers[0]};
+  // The launcher's variables may hold anything, and tables are made for as many ranks.
+  if (record.header.world_size > kMostRanks) record.header.world_size = -1;
   const recorder::Header& header = record.header;
   checkRecordingVersion(header.version);
 

@@ -11,9 +11,18 @@
 namespace ncclprobe::evidence {
 namespace {
 
+constexpr size_t kMostRecords = 1 << 18;
 constexpr size_t kMostListedCalls = 1 << 25;
 
 int gravity(Status status) { return status == Status::Failed ? 4 : static_cast<int>(status); }
+
+/// Each of these takes up to a KiB, even if its text is {}.
+void checkRecordCounts(const Json& report) {
+  for (const char* list : {"ranks", "hosts", "trials", "findings"}) {
+    if (report.contains(list) && report[list].size() > kMostRecords)
+      throw Error(ErrorKind::Input, fmt::format("it has more than {} {}", kMostRecords, list));
+  }
+}
 
 /// A trial lists its calls as ranges, so a few bytes can stand for a million.
 void checkListedCalls(const Json& report) {
@@ -45,6 +54,7 @@ Report parseReport(std::string_view text, const std::string& name) {
                   fmt::format("it has schema {}, and this ncclprobe reads up to {}; use a newer ncclprobe", schema,
                               Report::kSchema));
     }
+    checkRecordCounts(json);
     checkListedCalls(json);
     return json.get<Report>();
   } catch (const Json::parse_error& error) {

@@ -85,6 +85,7 @@ class RasReader : public Reader {
 
   bool readJson(const Line& line, Ledger& ledger) {
     bool known = false;
+    quoted_.reset();
     std::string_view rest = line.text;
     for (size_t end = rest.find("\":"); end != std::string_view::npos; end = rest.find("\":")) {
       const std::string_view before = rest.substr(0, end);
@@ -103,12 +104,12 @@ class RasReader : public Reader {
     } else if (key == "host") {
       current_.host = upTo(after(value, "\"")).substr(0, kHostBytes);
     } else if ((key == "unresponsive" || key == "considered_dead") && value.starts_with("true")) {
-      addCulprit(ledger.facts().unresponsive, quote(line), current_.rank, current_.host);
+      addCulprit(ledger.facts().unresponsive, quoteOnce(line), current_.rank, current_.host);
     } else if ((key == "async_error" || key == "init_state") && !value.starts_with('0') && !value.starts_with('7')) {
       ledger.note(Sign::RasError, line);
     } else if (key == "collective_counts") {
       ledger.note(Sign::RasRunning, line);
-      current_.where = quote(line);
+      current_.where = quoteOnce(line);
       addMember(current_);
     } else if (key.starts_with("All") || key.starts_with("Reduce") || key == "Broadcast") {
       if (!members_.empty()) members_.back().launched += numberAfter<uint32_t>(value, "").value_or(0);
@@ -117,6 +118,9 @@ class RasReader : public Reader {
     }
     return true;
   }
+
+  /// JSON without line breaks has many members on a line, and quoting reads all of it.
+  const Quote& quoteOnce(const Line& line) { return quoted_ ? *quoted_ : quoted_.emplace(quote(line)); }
 
   void addMember(Member member) {
     if (members_.size() >= kMostNamed) member.where = {};
@@ -137,6 +141,7 @@ class RasReader : public Reader {
   Section section_ = Section::Other;
   int idle_ = 0;
   int64_t launched_ = 0;
+  std::optional<Quote> quoted_;
   Member current_;
   std::vector<Member> members_;
 };

@@ -1,5 +1,6 @@
 // The output of nccl-tests, simpleP2P, p2pBandwidthLatencyTest and NCCL's own diagnostics.
 #include <algorithm>
+#include <cmath>
 
 #include "evidence/fields.hpp"
 #include "evidence/readers/reader.hpp"
@@ -141,7 +142,8 @@ class PeerTestReader : public Reader {
     if (matrix_ == Matrix::Staged) staged_.push_back(rates);
     if (matrix_ == Matrix::Direct && row_ < staged_.size() && staged_[row_].size() == rates.size()) {
       for (size_t column = 0; column < columns_; ++column) {
-        if (column == row_) continue;
+        // JSON has no "nan" or "inf", so a report with one would not open again.
+        if (column == row_ || !std::isfinite(rates[column]) || !std::isfinite(staged_[row_][column])) continue;
         ledger.noteCopy({.link = {static_cast<int>(row_), static_cast<int>(column)},
                          .direct_gbps = rates[column],
                          .staged_gbps = staged_[row_][column],

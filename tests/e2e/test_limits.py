@@ -155,6 +155,7 @@ class Reports(LimitTest):
             ("32 levels of nesting", b'"logs":' + b"[" * MIB, 100),
             ("4194304 lists and objects", b'"ranks":[' + b"{}," * 5 * MIB, 100),
             ("33554432 values", b'"ranks":[' + b"0," * 33 * MIB, 300),
+            ("262144 hosts", b'"hosts":[' + b"{}," * 300000 + b"{}]}", 100),
             ("33554432 calls", json.dumps({"trials": [many_calls] * 9999}).encode()[1:], 100),
             ("breaks at byte", b'"ranks":[{"ra', 100),
         ):

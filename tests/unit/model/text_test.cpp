@@ -20,6 +20,7 @@ TEST(Text, SizesAreReadAsNcclTestsReadsThem) {
 
 TEST(Text, Ranges) {
   EXPECT_EQ(parseRanges("7,0-2,1"), (std::vector{0, 1, 2, 7}));
+  EXPECT_EQ(parseRanges("3-5,0-9,4,9-10"), parseRanges("0-10"));
   for (const char* bad : {"", "1,", "2-1", "a", "1-2-3", "0-99999999"}) EXPECT_THROW(parseRanges(bad), Error) << bad;
   EXPECT_EQ(formatRanges({9, 0, 1, 2, 4, 6}, 2), "0-2,4 and 2 more");
 }

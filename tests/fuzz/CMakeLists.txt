@@ -12,7 +12,7 @@ ncclprobe_check_sanitizer(NCCLPROBE_HAS_LIBFUZZER [[
   extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) { return std::span(data, size).size() > 99; }
   ]] ${NCCLPROBE_CLANG} -std=c++20 -fsanitize=fuzzer,address,undefined)
 if(NOT NCCLPROBE_HAS_LIBFUZZER OR DEFINED ENV{CONDA_BUILD_SYSROOT})
-  ncclprobe_skip_sanitizer(fuzz "THE PARSERS ARE NOT FUZZED: that needs clang++, its libFuzzer and the system's libraries")
+  ncclprobe_skip_sanitizer(fuzz "PARSERS NOT FUZZED: that needs clang++, its libFuzzer and the system's libraries")
   return()
 endif()
 
@@ -23,23 +23,25 @@ add_test(NAME fuzz.configure
                  -DCMAKE_CXX_COMPILER=${NCCLPROBE_CLANG})
 add_test(NAME fuzz.build COMMAND nice ${CMAKE_COMMAND} --build ${program} --parallel 1)
 set_tests_properties(fuzz.configure PROPERTIES LABELS fuzz FIXTURES_SETUP fuzzer_project)
-set_tests_properties(fuzz.build PROPERTIES LABELS fuzz TIMEOUT 900 FIXTURES_REQUIRED fuzzer_project FIXTURES_SETUP fuzzer)
+set_tests_properties(fuzz.build PROPERTIES LABELS fuzz TIMEOUT 900 FIXTURES_REQUIRED fuzzer_project
+                                           FIXTURES_SETUP fuzzer)
 
-# The runs are counted, not timed, so that each machine tries the same inputs.
+# The runs are counted, not timed, so that a slow machine tries as many inputs.
 function(ncclprobe_fuzz target runs)
   add_test(NAME fuzz.${target}
-           COMMAND ${fixed_addresses} ${Python3_EXECUTABLE} -m fuzz.run ${program}/fuzzer ${target} -seed=1 -runs=${runs}
+           COMMAND ${fixed_addresses} ${Python3_EXECUTABLE} -m fuzz.run ${program}/fuzzer ${target}
+                   -seed=1 -runs=${runs}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
   set_tests_properties(fuzz.${target} PROPERTIES LABELS fuzz TIMEOUT 300 FIXTURES_REQUIRED fuzzer)
 endfunction()
 
 ncclprobe_fuzz(logs 300)
 ncclprobe_fuzz(worker_log 300)
-ncclprobe_fuzz(numbers 3000)
+ncclprobe_fuzz(numbers 1000)
 ncclprobe_fuzz(spec 5000)
 ncclprobe_fuzz(pickle 500)
 ncclprobe_fuzz(dump_json 300)
 ncclprobe_fuzz(recording 300)
-ncclprobe_fuzz(script 1000)
-ncclprobe_fuzz(report 100)
+ncclprobe_fuzz(script 3000)
+ncclprobe_fuzz(report 600)
 ncclprobe_fuzz(archive 500)

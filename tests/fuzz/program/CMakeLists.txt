@@ -28,6 +28,8 @@ target_link_options(fuzzer PRIVATE ${sanitizers})
 # Library templates are most of the build's time, so they are compiled as seldom as can be.
 target_precompile_headers(fuzzer PRIVATE <algorithm> <filesystem> <fstream> <functional> <set> <unordered_map>
                           <fmt/format.h> <nlohmann/json.hpp> ${root}/model/report.hpp)
+# An upgraded package may bring headers with older dates, which the build tool misses and clang would refuse.
+target_compile_options(fuzzer PRIVATE "SHELL:-Xclang -fno-pch-timestamp")
 set_target_properties(fuzzer PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${model} PROPERTIES UNITY_GROUP model)
 set_source_files_properties(${harness} PROPERTIES UNITY_GROUP harness)

@@ -1,7 +1,10 @@
-// libFuzzer's entry points. NCCLPROBE_FUZZ_TARGET chooses the target; run.py sets it.
+// libFuzzer's entry points. run.py names the target and its folder of seeds in the environment.
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <set>
 
 #include "model/error.hpp"
 #include "tests/fuzz/checks.hpp"
@@ -37,6 +40,17 @@ const Target& chosenTarget() {
   return *found;
 }
 
+std::vector<std::string> readSeeds() {
+  const char* folder = std::getenv("NCCLPROBE_FUZZ_SEEDS");
+  insist(folder != nullptr, "NCCLPROBE_FUZZ_SEEDS names a folder");
+  std::set<std::string> seeds;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    std::ifstream file(entry.path(), std::ios::binary);
+    seeds.emplace(std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>());
+  }
+  return {seeds.begin(), seeds.end()};
+}
+
 }  // namespace
 }  // namespace ncclprobe::fuzz
 
@@ -50,10 +64,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   return 0;
 }
 
-/// Changes to single bytes seldom get past a parser, so most keep the input's form.
+/// libFuzzer's corpus soon fills with inputs that are refused, and changes to single bytes make more of them. So half
+/// of all tries start again from a seed, and most keep the input's form.
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  static const std::vector<std::string> seeds = ncclprobe::fuzz::readSeeds();
   ncclprobe::fuzz::Random random(seed);
-  if (size == 0 || random() % 3 == 0) return LLVMFuzzerMutate(data, size, most);
+  if (size == 0 || random() % 2 == 0) size = seeds[random() % seeds.size()].copy(reinterpret_cast<char*>(data), most);
+  if (random() % 3 == 0) return LLVMFuzzerMutate(data, size, most);
   std::string input(reinterpret_cast<const char*>(data), size);
   // A long input is slow to run, so it often gets more changes at once.
   for (size_t changes = 1 + random() % (random() % 2 == 0 ? 2 : 2 + size / 1000); changes > 0 && !input.empty();

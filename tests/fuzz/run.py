@@ -16,17 +16,18 @@ FINDINGS = Path(__file__).resolve().parents[1] / "data" / "fuzz-findings"
 
 def main(fuzzer, target, *flags):
     with tempfile.TemporaryDirectory() as scratch:
-        corpus = Path(scratch, "corpus")
+        seeds, corpus = Path(scratch, "seeds"), Path(scratch, "corpus")
+        seeds.mkdir()
         corpus.mkdir()
-        for number, seed in enumerate(SEEDS[target]()):
-            (corpus / f"seed-{number}").write_bytes(seed)
-        for finding in FINDINGS.glob(f"{target}-*"):
-            (corpus / finding.name).write_bytes(finding.read_bytes())
+        findings = (path.read_bytes() for path in sorted(FINDINGS.glob(f"{target}-*")))
+        for number, seed in enumerate([*SEEDS[target](), *findings]):
+            (seeds / str(number)).write_bytes(seed)
         limits = ["-timeout=60", "-rss_limit_mb=2048", "-max_len=32768", "-len_control=0"]
         output = ["-verbosity=0", "-print_final_stats=1", f"-artifact_prefix={Path(fuzzer).parent}/{target}-"]
         environment = {"UBSAN_OPTIONS": "print_stacktrace=1", **os.environ}
-        environment |= {"NCCLPROBE_FUZZ_TARGET": target, "TMPDIR": scratch}
-        return subprocess.run([fuzzer, *limits, *output, *flags, corpus], env=environment, check=False).returncode
+        environment |= {"NCCLPROBE_FUZZ_TARGET": target, "NCCLPROBE_FUZZ_SEEDS": str(seeds), "TMPDIR": scratch}
+        command = [fuzzer, *limits, *output, *flags, corpus, seeds]
+        return subprocess.run(command, env=environment, check=False).returncode
 
 
 if __name__ == "__main__":

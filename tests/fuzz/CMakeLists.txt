@@ -37,7 +37,7 @@ endfunction()
 
 ncclprobe_fuzz(logs 300)
 ncclprobe_fuzz(worker_log 300)
-ncclprobe_fuzz(numbers 1000)
+ncclprobe_fuzz(numbers 5000)
 ncclprobe_fuzz(spec 5000)
 ncclprobe_fuzz(pickle 500)
 ncclprobe_fuzz(dump_json 300)

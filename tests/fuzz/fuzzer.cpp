@@ -25,7 +25,7 @@ constexpr auto kTargets = std::to_array<Target>({
     {"worker_log", fuzzWorkerLog, mutateLines},
     {"numbers", fuzzNumbers, mutateNumber},
     {"spec", fuzzSpec, mutateNumber},
-    {"pickle", fuzzDumps, mutateWord},
+    {"pickle", fuzzDumps, mutatePickle},
     {"dump_json", fuzzDumps, mutateJson},
     {"recording", fuzzRecording, mutateRecording},
     {"script", fuzzScript, mutateJson},

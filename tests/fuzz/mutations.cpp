@@ -115,7 +115,12 @@ void mutateNumber(std::string& input, Random& random) {
                 random() % 16 == 0 ? anyOf(std::array{"nan", "inf"}, random) : anyOf(kExtremes, random));
 }
 
-void mutateWord(std::string& input, Random& random) { putExtreme(input, random() % input.size(), random); }
+void mutatePickle(std::string& input, Random& random) {
+  constexpr std::string_view kBareOpcodes = "()]}aestuN.\x85\x86\x87\x94";
+  const size_t container = findAnywhere(input, "(]}", random);
+  if (container == kNowhere || random() % 2 == 0) return putExtreme(input, random() % input.size(), random);
+  input.insert(container + random() % 2, 1, anyOf(kBareOpcodes, random));
+}
 
 void mutateLines(std::string& input, Random& random) {
   const auto lineStart = [&] { return input.rfind('\n', random() % input.size()) + 1; };

@@ -11,8 +11,8 @@ using Mutation = void (*)(std::string& input, Random& random);
 
 /// Puts an extreme number in place of one that is written out.
 void mutateNumber(std::string& input, Random& random);
-/// The same for four or eight bytes.
-void mutateWord(std::string& input, Random& random);
+/// The same for a binary one; or adds an opcode.
+void mutatePickle(std::string& input, Random& random);
 /// A number; or drops or repeats a line, or adds a phrase that the scanner knows.
 void mutateLines(std::string& input, Random& random);
 /// A number; or changes, empties or repeats a value, or hides a key.

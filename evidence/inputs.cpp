@@ -18,6 +18,7 @@
 #include "evidence/recording.hpp"
 #include "evidence/saved_report.hpp"
 #include "evidence/tar_reader.hpp"
+#include "model/json_limits.hpp"
 #include "model/text.hpp"
 #include "recorder/format.hpp"
 
@@ -26,7 +27,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMostReportBytes = 512 << 20;
 constexpr uint64_t kMostHeldBytes = 256 << 20;
 constexpr size_t kMostSkipped = 32;
 constexpr size_t kMostExcerpts = 64;

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "model/json.hpp"
+#include "model/json_limits.hpp"
 #include "model/text.hpp"
 
 namespace ncclprobe::report {
@@ -44,9 +45,15 @@ void removeFiles(const fs::path& folder, const std::set<std::string>& files) {
 /// The files of the report in this folder, if we wrote it.
 std::optional<std::set<std::string>> olderReport(const fs::path& folder) {
   std::error_code ignored;
-  if (!fs::is_regular_file(folder / kReportFile, ignored)) return std::nullopt;
+  if (fs::file_size(folder / kReportFile, ignored) > kMostReportBytes) return std::nullopt;  // also if it is no file
   std::ifstream file(folder / kReportFile);
-  const Json json = Json::parse(file, nullptr, false);
+  const std::string text(std::istreambuf_iterator<char>(file), {});
+  try {
+    checkJsonLimits(text);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  const Json json = Json::parse(text, nullptr, false);
   if (!json.is_object() || !json.contains("schema") || !json.contains("findings")) return std::nullopt;
   std::set<std::string> files{kReportFile};
   for (const Json& entry : json.value("files", Json::array())) {

@@ -63,3 +63,13 @@ class Usage(ProbeTest):
             (folder / "out" / name).write_text("mine")
             self.assert_refused(self.ncclprobe("--simulate", "healthy", "--out", "out", "--overwrite", folder=folder))
             self.assertEqual((folder / "out" / name).read_text(), "mine")
+
+    def test_other_files_in_out_outlast_two_runs(self):
+        folder = self.new_folder()
+        (folder / "my out").mkdir()
+        (folder / "my out" / "notes.txt").write_text("mine")
+        for flags in ([], ["--overwrite"]):
+            run = self.ncclprobe("--simulate", "no-gpu=1", "--out", "my out", *flags, folder=folder)
+            self.assertEqual(run.code, 2, run.output)
+            self.assertTrue((folder / "my out" / "report.html").exists())
+            self.assertEqual((folder / "my out" / "notes.txt").read_text(), "mine")

@@ -3,6 +3,7 @@
 
 import argparse
 import os
+import statistics
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -35,7 +36,7 @@ KINDS: dict[str, Callable[[int], str]] = {
 }
 
 
-def measure(program: Path, start: bytes, block: bytes, total: int) -> str:
+def measure(program: Path, start: bytes, block: bytes, total: int) -> tuple[float, float]:
     process = subprocess.Popen([program, "analyze", "-"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
     assert process.stdin is not None
     repeats = max(1, total // len(block))
@@ -45,21 +46,28 @@ def measure(program: Path, start: bytes, block: bytes, total: int) -> str:
             pipe.write(block)
     _, _, usage = os.wait4(process.pid, 0)
     rate = repeats * len(block) / 1e6 / (usage.ru_utime + usage.ru_stime)
-    return (
-        f"{rate:6.0f} MB/s, at most {usage.ru_maxrss / 1024:.0f} MiB"  # the peak includes this script's, from the fork
-    )
+    return rate, usage.ru_maxrss / 1024  # the peak includes this script's, from the fork
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=Path(__file__).resolve().parents[1] / "build/ncclprobe")
     parser.add_argument("--megabytes", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("logs", type=Path, nargs="*", help="real ones to repeat as well, as one more kind")
     options = parser.parse_args()
+
+    def show(name: str, start: bytes, block: bytes) -> None:
+        runs = [measure(options.program, start, block, options.megabytes * 10**6) for _ in range(options.rounds)]
+        rates, peak = [rate for rate, _ in runs], max(peak for _, peak in runs)
+        print(f"{name:10} {statistics.median(rates):.0f} MB/s ({min(rates):.0f} to {max(rates):.0f}), {peak:.0f} MiB")
+
     for name, lines in KINDS.items():
         # COLL lines are compared only after their communicator's init.
         start = "".join(map(KINDS["nccl-info"], range(RANKS))).encode() if name == "nccl-coll" else b""
-        block = b"".join(lines(rank).encode() for rank in range(RANKS))
-        print(f"{name:10} {measure(options.program, start, block, options.megabytes * 10**6)}")
+        show(name, start, b"".join(lines(rank).encode() for rank in range(RANKS)))
+    if options.logs:
+        show("given", b"", b"".join(log.read_bytes() for log in options.logs))
 
 
 if __name__ == "__main__":

@@ -2,15 +2,21 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 #include <optional>
 #include <string_view>
 
 // Picks values out of a line without allocating.
 namespace ncclprobe::evidence {
 
-inline bool isDigit(char letter) { return letter >= '0' && letter <= '9'; }
-inline bool isAlphanumeric(char letter) {
+constexpr bool isDigit(char letter) { return letter >= '0' && letter <= '9'; }
+constexpr bool isAlphanumeric(char letter) {
   return isDigit(letter) || ((letter | 0x20) >= 'a' && (letter | 0x20) <= 'z');
+}
+
+/// starts_with, for what every line of a log passes through: with a literal, this needs no library call.
+[[gnu::always_inline]] inline bool begins(std::string_view text, std::string_view start) {
+  return text.size() >= start.size() && std::memcmp(text.data(), start.data(), start.size()) == 0;
 }
 
 /// What follows the first `key`; empty if there is none.

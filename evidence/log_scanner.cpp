@@ -1,6 +1,7 @@
 #include "evidence/log_scanner.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "evidence/fields.hpp"
@@ -14,6 +15,12 @@ namespace {
 constexpr auto kNone = std::string_view::npos;
 constexpr size_t kHostBytes = 64;
 constexpr size_t kMostPrefixBytes = 200;
+constexpr auto kInHost = [] {
+  std::array<bool, 256> table{};
+  for (char letter = 0; letter < 127; ++letter)
+    table[letter] = isAlphanumeric(letter) || letter == '-' || letter == '_';
+  return table;
+}();
 
 // The finder's ids: the fault signatures, the context signatures, then the readers.
 size_t firstReaderId() { return faultSignatures().size() + contextSignatures().size(); }
@@ -32,8 +39,8 @@ std::string_view processIn(std::string_view prefix) {
     const size_t pid = thread == kNone ? kNone : numberBefore(thread);
     if (pid == kNone) continue;
     size_t start = pid;
-    const auto inHost = [](char letter) { return isAlphanumeric(letter) || letter == '-' || letter == '_'; };
-    while (start > 0 && pid - start < kHostBytes && inHost(prefix[start - 1])) --start;
+    const size_t earliest = pid - std::min(pid, kHostBytes);
+    while (start > earliest && kInHost[static_cast<uint8_t>(prefix[start - 1])]) --start;
     if (start < pid) return prefix.substr(start, thread - start);
   }
   return {};
@@ -41,7 +48,7 @@ std::string_view processIn(std::string_view prefix) {
 
 /// Most of a large log is one line for each call or channel, and those hold no signature.
 bool isRoutine(std::string_view message) {
-  return message.starts_with("Channel ") || message.starts_with("Ring ") || message.starts_with("Tree");
+  return begins(message, "Channel ") || begins(message, "Ring ") || begins(message, "Tree");
 }
 
 /// Whether other output may run into the host's name.

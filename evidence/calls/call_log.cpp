@@ -41,7 +41,7 @@ CallLog::Process* CallLog::find(std::string_view name) {
 }
 
 void CallLog::readInfo(const Line& line, std::string_view process) {
-  if (process.empty() || !(line.message.starts_with("comm 0x") || line.message.starts_with("ncclComm"))) return;
+  if (process.empty() || !(begins(line.message, "comm 0x") || begins(line.message, "ncclComm"))) return;
   const size_t end = line.message.find("COMPLETE");
   const auto pointer = end == std::string_view::npos ? std::nullopt : pointerIn(after(line.message, "comm "));
   if (!pointer) return;

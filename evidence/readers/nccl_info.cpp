@@ -20,17 +20,17 @@ void readCommunicator(const Line& line, Ledger& ledger) {
 
 void readChannel(const Line& line, Ledger& ledger) {
   const std::string_view path = after(line.message, "via ");
-  if (path.starts_with("P2P")) {
+  if (begins(path, "P2P")) {
     ledger.note(Trait::Transport, "P2P", line);
-  } else if (path.starts_with("SHM") || path.starts_with("direct shared")) {
+  } else if (begins(path, "SHM") || begins(path, "direct shared")) {
     ledger.note(Trait::Transport, "SHM", line);
-  } else if (path.starts_with("NET/Socket")) {
+  } else if (begins(path, "NET/Socket")) {
     ledger.note(Trait::Transport, "NET/Socket", line);
-  } else if (path.starts_with("NET/")) {
+  } else if (begins(path, "NET/")) {
     ledger.note(Trait::Transport,
-                contains(path, "/GDRDMA")    ? "NET/GDRDMA"
-                : path.starts_with("NET/IB") ? "NET/IB"
-                                             : "NET/plugin",
+                contains(path, "/GDRDMA") ? "NET/GDRDMA"
+                : begins(path, "NET/IB")  ? "NET/IB"
+                                          : "NET/plugin",
                 line);
   }
 }
@@ -67,30 +67,30 @@ void readAffinity(const Line& line, Ledger& ledger) {
 }  // namespace
 
 bool tellsOfProcess(std::string_view message) {
-  return message.starts_with("NCCL") || message.starts_with("comm 0x") || message.starts_with("ncclComm") ||
-         message.starts_with("Using network") || message.starts_with("Bootstrap") || message.starts_with("NET : ");
+  return begins(message, "NCCL") || begins(message, "comm 0x") || begins(message, "ncclComm") ||
+         begins(message, "Using network") || begins(message, "Bootstrap") || begins(message, "NET : ");
 }
 
 void readNcclInfo(const Line& line, Ledger& ledger) {
   const std::string_view message = line.message;
-  if (message.starts_with("Channel ") || message.starts_with("Ring ")) {
+  if (begins(message, "Channel ") || begins(message, "Ring ")) {
     readChannel(line, ledger);
-  } else if (message.starts_with("comm 0x") || message.starts_with("ncclComm")) {
+  } else if (begins(message, "comm 0x") || begins(message, "ncclComm")) {
     readCommunicator(line, ledger);
-  } else if (message.starts_with("NCCL_")) {
+  } else if (begins(message, "NCCL_")) {
     readSetting(line, ledger);
-  } else if (message.starts_with("NCCL version ")) {
+  } else if (begins(message, "NCCL version ")) {
     ledger.note(Trait::NcclVersion, leadingVersion(after(message, "version ")), line);
     ledger.note(Trait::CudaToolkit, leadingVersion(after(message, "+cuda")), line);
-  } else if (message.starts_with("Using network ")) {
+  } else if (begins(message, "Using network ")) {
     ledger.note(Trait::Network, trim(upTo(after(message, "network "), "\"\\[")), line);
-  } else if (message.starts_with("Bootstrap")) {
+  } else if (begins(message, "Bootstrap")) {
     readInterface(after(message, ": Using "), line, ledger);
-  } else if (message.starts_with("NET : Using interface ")) {
+  } else if (begins(message, "NET : Using interface ")) {
     readInterface(after(message, "interface "), line, ledger);
-  } else if (message.starts_with("Setting affinity for GPU")) {
+  } else if (begins(message, "Setting affinity for GPU")) {
     readAffinity(line, ledger);
-  } else if (message.starts_with("cudaDriverVersion ")) {
+  } else if (begins(message, "cudaDriverVersion ")) {
     if (const auto code = numberAfter(message, " ")) ledger.note(Trait::CudaOfDriver, formatCudaVersion(*code), line);
   }
 }

@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
-"""Measures `ncclprobe analyze` on made-up logs fed through a pipe: MB per second of its CPU time, and peak memory."""
+"""Measures `ncclprobe analyze` on long logs fed through a pipe: MB per second of its CPU time, and peak memory."""
 
 import argparse
+import gzip
 import os
 import statistics
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[1]
 RANKS = 40_000
 INFO = (
     "NCCL_SOCKET_IFNAME set by environment to bond0",
@@ -51,10 +53,9 @@ def measure(program: Path, start: bytes, block: bytes, total: int) -> tuple[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", type=Path, default=Path(__file__).resolve().parents[1] / "build/ncclprobe")
+    parser.add_argument("--program", type=Path, default=ROOT / "build/ncclprobe")
     parser.add_argument("--megabytes", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("logs", type=Path, nargs="*", help="real ones to repeat as well, as one more kind")
     options = parser.parse_args()
 
     def show(name: str, start: bytes, block: bytes) -> None:
@@ -66,8 +67,8 @@ def main() -> None:
         # COLL lines are compared only after their communicator's init.
         start = "".join(map(KINDS["nccl-info"], range(RANKS))).encode() if name == "nccl-coll" else b""
         show(name, start, b"".join(lines(rank).encode() for rank in range(RANKS)))
-    if options.logs:
-        show("given", b"", b"".join(log.read_bytes() for log in options.logs))
+    captured = sorted(ROOT.glob("tests/data/cases/captured/healthy-p2p/*.log.gz"))
+    show("captured", b"", b"".join(gzip.decompress(log.read_bytes()) for log in captured))
 
 
 if __name__ == "__main__":

@@ -66,6 +66,9 @@ Report redacted(const Report& report, const KnownNames& known) {
   for (const RankFacts& rank : report.evidence.ranks) {
     if (const auto node = lookup(rank.settings, "SLURMD_NODENAME")) redactor.learn(NameKind::Host, *node);
   }
+  if (report.evidence.calls) {  // Findings quote these hosts, and the JSON form lacks them.
+    for (const ProcessCalls& process : report.evidence.calls->processes) redactor.learn(NameKind::Host, process.host);
+  }
   Json json = report;
   std::vector<std::string> path;
   walk(json, path, remembering([&](Meaning meaning, const std::string& text) {

@@ -12,6 +12,7 @@
 #include "report/issue.hpp"
 #include "report/page/html.hpp"
 #include "report/page/page.hpp"
+#include "report/redaction/redaction.hpp"
 #include "report/redaction/redactor.hpp"
 #include "report/report_folder.hpp"
 #include "report/verdict.hpp"
@@ -135,6 +136,12 @@ TEST(WorkerLog, LosesItsSecretsAndNothingElse) {
   log.append("a:1:1 [0] x.cc:1 NCCL WARN HF_TOKEN=hunter2\nnext line\n");
   EXPECT_EQ(log.text(), "a:1:1 [0] x.cc:1 NCCL WARN HF_TOKEN=(removed)\nnext line\n");
   EXPECT_TRUE(log.digest().warnings.at(0).ends_with("(removed)"));
+}
+
+TEST(Redaction, CoversAHostThatOnlyARecordingNames) {
+  Report report{.verdict = {.findings = {{.evidence = {"rank 1 is process 7 on larch"}}}}};
+  report.evidence.calls = JobCalls{.processes = {{.host = ""}, {.host = "larch"}}};
+  EXPECT_EQ(redacted(report, {}).verdict.findings.at(0).evidence.at(0), "rank 1 is process 7 on host-1");
 }
 
 }  // namespace

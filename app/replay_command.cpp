@@ -54,11 +54,7 @@ void checkRankCount(const Evidence& evidence, size_t recorded, const Arguments& 
   const Plan& plan = evidence.plan.value();
   const bool subset = !plan.ranks.empty() && static_cast<size_t>(plan.ranks.back()) < recorded;
   if (subset || evidence.ranks.size() == recorded) return;
-  std::string command = commandLine(arguments);
-  const std::string count = std::to_string(recorded);
-  command = plan.launcher == Launcher::Mpirun ? "mpirun -np " + count + " " + command
-            : plan.launcher == Launcher::Srun ? plan.srun + " -n " + count + " " + command
-                                              : command + " -g " + count;
+  const std::string command = plan.launchLine(commandLine(arguments), recorded);
   throw Error(ErrorKind::Usage,
               fmt::format("the recording has {}, not {}. Run{}: {}", counted(recorded, "rank"), evidence.ranks.size(),
                           plan.ranks.empty() ? "" : ", with --ranks among them", command));

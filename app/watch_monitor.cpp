@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "app/commands.hpp"
 #include "app/console.hpp"
@@ -12,6 +11,7 @@
 #include "model/text.hpp"
 #include "report/report_folder.hpp"
 #include "report/verdict.hpp"
+#include "watchdog/waiting.hpp"
 
 namespace ncclprobe::app {
 namespace {
@@ -27,14 +27,6 @@ constexpr Seconds kVerdictCap{60};
 constexpr Seconds kSettling{3};
 
 std::string marker(std::string_view kind, size_t number) { return fmt::format("{}-{}", kind, number); }
-
-template <typename Condition>
-bool pollUntil(Condition condition, Seconds cap) {
-  for (const Instant start = now(); !condition(); std::this_thread::sleep_for(kTick)) {
-    if (since(start) > cap) return false;
-  }
-  return true;
-}
 
 bool hasAnswered(const evidence::WatcherFiles& other, int alarm) {
   try {
@@ -120,12 +112,12 @@ void WatchMonitor::save(bool everything) {
 
 void WatchMonitor::awaitOthers() {
   std::vector<evidence::WatcherFiles> awaited = folder_.others();
-  pollUntil(
+  watchdog::waitUntil(
       [&] {
         while (!awaited.empty() && hasAnswered(awaited.back(), notes_.answered)) awaited.pop_back();
         return awaited.empty();
       },
-      kAnswerCap);
+      kAnswerCap, kTick);
 }
 
 void WatchMonitor::handleAlarm() {
@@ -138,8 +130,8 @@ void WatchMonitor::handleAlarm() {
   if (speaks) {
     awaitOthers();
   } else {
-    speaks =
-        !pollUntil([&] { return folder_.has(verdict) || interruption_ > 0; }, kVerdictCap) && folder_.claim(verdict);
+    speaks = !watchdog::waitUntil([&] { return folder_.has(verdict) || interruption_ > 0; }, kVerdictCap, kTick) &&
+             folder_.claim(verdict);
   }
   if (speaks) {
     tracker_.update(Seconds(0));

@@ -75,9 +75,4 @@ std::string describe(const Mismatch& mismatch) {
       mismatch.untouched ? "never written" : "expected " + mismatch.expected + ", found " + mismatch.found);
 }
 
-const HostFacts* findHost(const Evidence& evidence, const std::string& name) {
-  const auto found = std::ranges::find(evidence.hosts, name, &HostFacts::name);
-  return found == evidence.hosts.end() ? nullptr : &*found;
-}
-
 }  // namespace ncclprobe::diagnosis

@@ -29,6 +29,4 @@ std::vector<std::string> describeFailureAndCure(const Evidence& evidence);
 /// "3 elements wrong, the first at offset 64: expected 1, found 0"
 std::string describe(const Mismatch& mismatch);
 
-const HostFacts* findHost(const Evidence& evidence, const std::string& name);
-
 }  // namespace ncclprobe::diagnosis

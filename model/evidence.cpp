@@ -23,6 +23,17 @@ const Trial* Evidence::firstFailure() const {
   return found == trials.end() ? nullptr : &*found;
 }
 
+std::string Plan::launchLine(const std::string& command, size_t count) const {
+  const std::string number = std::to_string(count);
+  if (launcher == Launcher::None) return command + " -g " + number;
+  return (launcher == Launcher::Mpirun ? "mpirun -np " : srun + " -n ") + number + " " + command;
+}
+
+const HostFacts* Evidence::findHost(std::string_view name) const {
+  const auto found = std::ranges::find(hosts, name, &HostFacts::name);
+  return found == hosts.end() ? nullptr : &*found;
+}
+
 std::vector<std::string> Evidence::hostsOf(const std::vector<int>& launchRanks) const {
   std::set<std::string_view> seen;
   std::vector<std::string> names;

@@ -77,6 +77,8 @@ struct Evidence {
   [[nodiscard]] std::optional<Outcome> outcomeOf(Stage stage) const;
   /// The first trial of the user's own set-up that failed, or null.
   [[nodiscard]] const Trial* firstFailure() const;
+  /// Null for a host that preflight did not read.
+  [[nodiscard]] const HostFacts* findHost(std::string_view name) const;
   /// The distinct hosts of these ranks, in order.
   [[nodiscard]] std::vector<std::string> hostsOf(const std::vector<int>& launchRanks) const;
 };

@@ -33,6 +33,8 @@ struct Plan {
 
   [[nodiscard]] bool runs(Stage stage) const { return std::ranges::count(stages, stage) > 0; }
   [[nodiscard]] bool needsNccl() const { return runs(Stage::Init) || runs(Stage::Collective); }
+  /// The line that starts `command` on so many ranks, with the launcher in use.
+  [[nodiscard]] std::string launchLine(const std::string& command, size_t count) const;
 };
 NCCLPROBE_JSON(Plan);
 

@@ -26,11 +26,11 @@ inline bool waitFor(int fd, short events, Instant deadline) {
 
 /// Whether `condition` came true within the cap. It is tried at least once.
 template <typename Condition>
-bool waitUntil(Condition condition, Seconds cap) {
+bool waitUntil(Condition condition, Seconds cap, Seconds pause = Seconds(0.001)) {
   const Instant deadline = now() + cap;
   while (!condition()) {
     if (now() >= deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    std::this_thread::sleep_for(pause);
   }
   return true;
 }

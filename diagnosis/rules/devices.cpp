@@ -124,11 +124,7 @@ Findings tooManyRanks(const Case& seen) {
   size_t gpus = evidence.ranks.size();
   for (const std::vector<int>& group : sharing) gpus -= group.size() - 1;
   const RankFacts& first = *findRank(evidence.ranks, sharing.front().front());
-  const std::map<Launcher, std::string> commands{
-      {Launcher::None, fmt::format("ncclprobe -g {}", gpus)},
-      {Launcher::Mpirun, fmt::format("mpirun -np {} ncclprobe", gpus)},
-      {Launcher::Srun, fmt::format("{} -n {} ncclprobe", evidence.plan->srun, gpus)}};
-  std::string command = commands.at(evidence.plan->launcher);
+  std::string command = evidence.plan->launchLine("ncclprobe", gpus);
   // srun spreads a plain count by CPUs, and may crowd one node while another has GPUs to spare.
   if (const size_t hosts = ranksByHost(evidence.ranks).size(); hosts > 1 && evidence.plan->launcher == Launcher::Srun) {
     command =

@@ -27,7 +27,7 @@ Findings shmTooSmall(const Case& seen) {
                     .evidence = describeFailureAndCure(evidence),
                     .hosts = evidence.hostsOf({line.rank})};
     finding.title = "/dev/shm is too small for NCCL on " + describeList(finding.hosts);
-    const HostFacts* host = finding.hosts.empty() ? nullptr : findHost(evidence, finding.hosts.front());
+    const HostFacts* host = finding.hosts.empty() ? nullptr : evidence.findHost(finding.hosts.front());
     if (host != nullptr && host->shm_bytes && host->shm_free_bytes) {
       finding.evidence.insert(finding.evidence.begin(),
                               fmt::format("/dev/shm holds {}, of which {} was free", formatSize(*host->shm_bytes),

@@ -203,8 +203,8 @@ std::string legend(const HostFacts& host) {
 }  // namespace
 
 Html hostDrawing(const Evidence& evidence, const std::string& host, const Suspects& suspects) {
-  const auto found = std::ranges::find(evidence.hosts, host, &HostFacts::name);
-  const HostFacts facts = found == evidence.hosts.end() ? HostFacts{.name = host} : *found;
+  const HostFacts* found = evidence.findHost(host);
+  const HostFacts facts = found == nullptr ? HostFacts{.name = host} : *found;
   const std::vector<const RankFacts*> ranks = suspects.ranksToShow(evidence, host, kMostRanks);
   TreePainter painter(TreeBuilder(facts, ranks).build(), suspects);
   painter.addNvLinks(facts);

@@ -31,6 +31,12 @@ class Workarounds(ProbeTest):
         self.assert_verdict(run, "failed", "ib-transport-broken")
         self.assert_workaround(run, {"NCCL_IB_DISABLE": "1"})
 
+    def test_one_hosts_sockets_name_it_and_have_no_cure(self):
+        run = self.simulate("hosts=4;corrupt,transport=socket,host=2", ranks=8, environment={"NCCL_IB_DISABLE": "1"})
+        self.assert_verdict(run, "failed", "host-at-fault")
+        self.assertEqual((run.finding["hosts"], run.finding["confidence"]), (["simhost2"], "proven"))
+        self.assertIsNone(run.report["workaround"])
+
     def test_two_broken_transports_need_two_settings(self):
         run = self.simulate("corrupt,transport=p2p;corrupt,transport=shm")
         self.assert_workaround(run, P2P_OFF | {"NCCL_SHM_DISABLE": "1"})

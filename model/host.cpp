@@ -27,6 +27,19 @@ const GpuFacts* HostFacts::findGpu(std::string_view address) const {
   return found == gpus.end() || address.empty() ? nullptr : &*found;
 }
 
+double HostFacts::ratedPcieGbps(std::string_view address) const {
+  const PciDevice* device = findPci(address);
+  if (device == nullptr) return 0;
+  double speed = device->max_speed;
+  int width = device->max_width;
+  for (const PciDevice* bridge : bridgesAbove(address)) {
+    if (bridge->max_speed > 0) speed = std::min(speed, bridge->max_speed);
+    if (bridge->max_width > 0) width = std::min(width, bridge->max_width);
+  }
+  const double bitsPerByte = speed < 8 ? 10 : 8;  // The first two generations send ten bits for a byte.
+  return speed * width / bitsPerByte;
+}
+
 std::vector<int> versionNumbers(std::string_view version) {
   std::vector<int> numbers;
   for (const std::string& part : split(version, '.')) {

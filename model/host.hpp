@@ -22,6 +22,7 @@ struct NvLinks {
   int active = 0;
   int inactive = 0;  ///< Normal without a bridge, and on a GPU that was passed through alone.
   int to_switches = 0;
+  double gbps = 0;                 ///< What the active links are rated for together, in GB/s one way; 0 if unknown.
   std::vector<std::string> peers;  ///< The PCI addresses of the GPUs that it is linked to directly.
 };
 
@@ -55,6 +56,7 @@ struct GpuFacts {
   NvLinks nvlinks;
   FabricState fabric = FabricState::Unknown;
   bool multi_node_nvlink = false;
+  std::string nvlink_domain;  ///< Its cluster's UUID and its clique. NVLink joins hosts only within one domain.
 
   [[nodiscard]] bool migWithoutDevices() const { return mig == true && mig_devices.empty(); }
 };
@@ -78,6 +80,8 @@ struct PciDevice {
   int numa = -1;
   int width = 0;  ///< Lanes in use; 0 if unknown.
   int max_width = 0;
+  double speed = 0;  ///< GT/s for each lane; 0 if unknown. An idle GPU lowers it to save power.
+  double max_speed = 0;
   std::string iommu;       ///< Its group's type: "DMA", "DMA-FQ", "identity". Empty if off or hidden.
   std::optional<int> acs;  ///< A bridge's ACS control word, 0 if it has none. Only root can read it.
 
@@ -150,7 +154,8 @@ struct Library {
 struct HostFacts {
   std::string name;
   std::vector<std::string> nvidia_pci;  ///< NVIDIA GPUs on the PCI bus, with or without a driver.
-  std::string kernel_module;            ///< Its version, "550.90.07".
+  std::optional<double> uptime_seconds;
+  std::string kernel_module;  ///< Its version, "550.90.07".
   bool open_kernel_module = false;
   std::string nvml_error;
   bool nvml_mismatch = false;  ///< NVML's version is not that of the kernel module.
@@ -172,6 +177,8 @@ struct HostFacts {
   /// The bridges above a device, the nearest first.
   [[nodiscard]] std::vector<const PciDevice*> bridgesAbove(std::string_view address) const;
   [[nodiscard]] const GpuFacts* findGpu(std::string_view address) const;
+  /// The GB/s, one way, that the device and the bridges above it are all rated for. It is 0 if the device does not say.
+  [[nodiscard]] double ratedPcieGbps(std::string_view address) const;
 };
 
 inline constexpr int64_t kUnlimited = -1;

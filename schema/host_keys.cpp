@@ -6,7 +6,8 @@ namespace ncclprobe {
 // clang-format off
 Fields fieldsOf(GpuProcess& it) { return {{"pid", it.pid}, {"name", it.name}, {"memory_bytes", it.memory_bytes}}; }
 Fields fieldsOf(NvLinks& it) {
-  return {{"active", it.active}, {"inactive", it.inactive}, {"to_switches", it.to_switches}, {"peers", it.peers}};
+  return {{"active", it.active}, {"inactive", it.inactive}, {"to_switches", it.to_switches}, {"peers", it.peers},
+          {"gbps", it.gbps}};
 }
 Fields fieldsOf(GpuFacts& it) {
   return {{"index", it.index}, {"name", it.name}, {"uuid", it.uuid}, {"pci", it.pci}, {"processes", it.processes},
@@ -14,14 +15,15 @@ Fields fieldsOf(GpuFacts& it) {
           {"mig_devices", it.mig_devices}, {"compute_mode", it.compute_mode}, {"virtualization", it.virtualization},
           {"memory_bytes", it.memory_bytes}, {"free_bytes", it.free_bytes}, {"ecc_errors", it.ecc_errors},
           {"remap_pending", it.remap_pending}, {"remap_failed", it.remap_failed}, {"nvlinks", it.nvlinks},
-          {"fabric", it.fabric}, {"multi_node_nvlink", it.multi_node_nvlink}};
+          {"fabric", it.fabric}, {"multi_node_nvlink", it.multi_node_nvlink}, {"nvlink_domain", it.nvlink_domain}};
 }
 Fields fieldsOf(Xid& it) {
   return {{"code", it.code}, {"pci", it.pci}, {"age_seconds", it.age_seconds}, {"text", it.text}};
 }
 Fields fieldsOf(PciDevice& it) {
   return {{"address", it.address}, {"kind", it.kind}, {"parent", it.parent}, {"id", it.id}, {"numa", it.numa},
-          {"width", it.width}, {"max_width", it.max_width}, {"iommu", it.iommu}, {"acs", it.acs}};
+          {"width", it.width}, {"max_width", it.max_width}, {"iommu", it.iommu}, {"acs", it.acs},
+          {"speed", it.speed}, {"max_speed", it.max_speed}};
 }
 Fields fieldsOf(NumaNode& it) { return {{"id", it.id}, {"cpus", it.cpus}, {"memory_bytes", it.memory_bytes}}; }
 Fields fieldsOf(Platform& it) {
@@ -48,7 +50,7 @@ Fields fieldsOf(HostFacts& it) {
           {"gpus", it.gpus}, {"xids", it.xids}, {"nvswitches", it.nvswitches}, {"fabric_manager", it.fabric_manager},
           {"imex_channel", it.imex_channel}, {"shm_bytes", it.shm_bytes}, {"shm_free_bytes", it.shm_free_bytes},
           {"pci", it.pci}, {"platform", it.platform}, {"rdma", it.rdma}, {"python", it.python},
-          {"libraries", it.libraries}, {"nvml_mismatch", it.nvml_mismatch}};
+          {"libraries", it.libraries}, {"nvml_mismatch", it.nvml_mismatch}, {"uptime_seconds", it.uptime_seconds}};
 }
 Fields fieldsOf(ProcessFacts& it) {
   return {{"cpus", it.cpus}, {"gpus_asked", it.gpus_asked}, {"open_files", it.open_files},

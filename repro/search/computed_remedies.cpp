@@ -2,9 +2,9 @@
 #include <set>
 
 #include "diagnosis/setting_differences.hpp"
+#include "model/topology.hpp"
 #include "model/wording.hpp"
 #include "repro/search/remedies.hpp"
-#include "repro/search/topology.hpp"
 
 namespace ncclprobe::repro {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "model/topology.hpp"
 #include "repro/search/group_testing.hpp"
-#include "repro/search/topology.hpp"
 
 namespace ncclprobe::repro {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/text.hpp"
 #include "diagnosis/failure.hpp"
-#include "repro/search/topology.hpp"
+#include "model/topology.hpp"
 
 namespace ncclprobe::repro {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "diagnosis/failure.hpp"
 #include "diagnosis/setting_differences.hpp"
+#include "model/topology.hpp"
 #include "repro/replay/shrink.hpp"
 #include "repro/search/culprits.hpp"
-#include "repro/search/topology.hpp"
 #include "repro/search/workaround.hpp"
 
 namespace ncclprobe::repro {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/text.hpp"
-#include "repro/search/topology.hpp"
+#include "model/topology.hpp"
 
 namespace ncclprobe::repro {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "model/topology.hpp"
 #include "repro/search/search.hpp"
-#include "repro/search/topology.hpp"
 
 namespace ncclprobe::repro {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "repro/search/topology.hpp"
+#include "model/topology.hpp"
 
 namespace ncclprobe::repro {
 namespace {

@@ -1,4 +1,4 @@
-#include "repro/search/topology.hpp"
+#include "model/topology.hpp"
 
 #include <fmt/core.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/text.hpp"
 
-namespace ncclprobe::repro {
+namespace ncclprobe {
 
 Topology::Topology(const Evidence& known) : known_(known) {
   for (const HostFacts& host : known.hosts) hosts_.emplace(host.name, &host);
@@ -33,6 +33,30 @@ Distance Topology::distanceBetween(int rank, int other) const {
   // A switch is two bridges deep: a downstream port for each device, and one upstream port.
   const auto hops = std::max(shared - above.begin(), std::ranges::find(aboveOther, *shared) - aboveOther.begin());
   return hops <= 1 ? Distance::Pix : Distance::Pxb;
+}
+
+const HostFacts* Topology::hostOf(int rank) const {
+  const auto found = hosts_.find(findRank(known_.ranks, rank)->host);
+  return found == hosts_.end() ? nullptr : found->second;
+}
+
+const GpuFacts* Topology::gpuOf(int rank) const {
+  const HostFacts* host = hostOf(rank);
+  return host == nullptr ? nullptr : host->findGpu(findRank(known_.ranks, rank)->identity.pci);
+}
+
+double Topology::ratedPcieGbps(int rank) const {
+  const HostFacts* host = hostOf(rank);
+  return host == nullptr ? 0 : host->ratedPcieGbps(findRank(known_.ranks, rank)->identity.pci);
+}
+
+double Topology::ratedGbps(int rank, int other) const {
+  const Distance distance = distanceBetween(rank, other);
+  if (distance == Distance::Unknown) return 0;
+  if (distance != Distance::Nvl) return std::min(ratedPcieGbps(rank), ratedPcieGbps(other));
+  // Through a switch, one peer can have all the links. Bridges share them out among the peers.
+  const NvLinks& links = gpuOf(rank)->nvlinks;
+  return links.to_switches > 0 ? links.gbps : links.gbps / static_cast<double>(links.peers.size());
 }
 
 std::string Topology::shapeOf(const std::vector<int>& ranks) const {
@@ -67,4 +91,4 @@ bool connected(const Trial& trial) {
          std::ranges::none_of(trial.incident->groups, connecting);
 }
 
-}  // namespace ncclprobe::repro
+}  // namespace ncclprobe

@@ -6,8 +6,8 @@
 
 #include "model/evidence.hpp"
 
-// What the search needs to know of the machines.
-namespace ncclprobe::repro {
+// Where the ranks' GPUs sit, and how fast the hardware says that they can talk.
+namespace ncclprobe {
 
 /// How far apart two GPUs of a host are, in the order of NCCL_P2P_LEVEL.
 enum class Distance { Nvl, Pix, Pxb, Phb, Sys, Unknown };
@@ -18,6 +18,13 @@ class Topology {
   explicit Topology(const Evidence& known);
 
   [[nodiscard]] Distance distanceBetween(int rank, int other) const;
+  /// The GB/s that the path between two GPUs of a host is rated for, one way. It is 0 if the hardware does not say.
+  [[nodiscard]] double ratedGbps(int rank, int other) const;
+  /// The same for the PCIe path between a rank's GPU and its host's memory.
+  [[nodiscard]] double ratedPcieGbps(int rank) const;
+  /// Null for a rank whose host or GPU preflight could not read.
+  [[nodiscard]] const HostFacts* hostOf(int rank) const;
+  [[nodiscard]] const GpuFacts* gpuOf(int rank) const;
   /// Equal for sets of ranks that should be equally fast: the same GPUs, spread alike over hosts and PCI trees.
   [[nodiscard]] std::string shapeOf(const std::vector<int>& ranks) const;
 
@@ -32,4 +39,4 @@ std::vector<std::vector<int>> splitByHost(const Evidence& known, const std::vect
 /// Whether the trial got so far that its log shows all its transports.
 bool connected(const Trial& trial);
 
-}  // namespace ncclprobe::repro
+}  // namespace ncclprobe

@@ -109,6 +109,8 @@ std::vector<Flag> runFlags(ProbeOptions& options) {
        [&](Text path) { options.python = nonEmpty(path); }},
       {"expect-gpus", "N", "fewer working GPUs on a host is a failure",
        [&](Text n) { plan.expect_gpus = wholeNumber(n, 1); }},
+      {"expect-rdma-ports", "N", "fewer active RDMA ports on a host is a warning",
+       [&](Text n) { plan.expect_rdma_ports = wholeNumber(n, 1); }},
       {"share-gpu", "", "allow several ranks on one GPU", turnOn(plan.share_gpu)},
       {"allow-busy", "", "run beside another job", turnOn(plan.allow_busy)},
   };

@@ -8,12 +8,6 @@
 
 namespace ncclprobe {
 
-double LinkResult::bestGbps() const {
-  double best = 0;
-  for (const auto& [method, rate] : gbps) best = std::max(best, rate);
-  return best;
-}
-
 std::optional<Outcome> Evidence::outcomeOf(Stage stage) const {
   const auto found = stages.find(name(stage));
   return found == stages.end() ? std::nullopt : std::optional(found->second);
@@ -23,16 +17,6 @@ const Trial* Evidence::firstFailure() const {
   const auto found = std::ranges::find_if(
       trials, [](const Trial& trial) { return trial.spec.purpose == Purpose::Baseline && trial.incident; });
   return found == trials.end() ? nullptr : &*found;
-}
-
-std::string Plan::launchLine(const std::string& command, size_t count) const {
-  return fmt::format(fmt::runtime(launcher.line), fmt::arg("command", command), fmt::arg("ranks", count));
-}
-
-std::string Plan::launchLine(const std::string& command, size_t hosts, size_t ranksPerHost) const {
-  if (!needsRanksPerHost()) return launchLine(command, hosts * ranksPerHost);
-  return fmt::format(fmt::runtime(launcher.per_host_line), fmt::arg("command", command), fmt::arg("hosts", hosts),
-                     fmt::arg("ranks", ranksPerHost));
 }
 
 const HostFacts* Evidence::findHost(std::string_view name) const {

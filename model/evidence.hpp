@@ -7,6 +7,7 @@
 
 #include "model/calls.hpp"
 #include "model/host.hpp"
+#include "model/link.hpp"
 #include "model/logs.hpp"
 #include "model/plan.hpp"
 #include "model/process.hpp"
@@ -14,20 +15,6 @@
 #include "model/search.hpp"
 
 namespace ncclprobe {
-
-/// One directed pair of the p2p stage.
-struct LinkResult {
-  Link link{};
-  Outcome outcome = Outcome::NotApplicable;  ///< Not applicable without peer access, or if untested.
-  PeerAccess access = PeerAccess::Unknown;
-  std::map<std::string, double> gbps;  ///< By copy method, for the large size.
-  double staged_gbps = 0;              ///< The same copy through host memory.
-  std::vector<CopyResult> wrong;       ///< The copies that delivered wrong data.
-  std::string note;
-
-  /// The rate of the fastest copy method.
-  [[nodiscard]] double bestGbps() const;
-};
 
 /// Ranks whose threads stood at the same places.
 struct StackGroup {

@@ -36,6 +36,7 @@ struct Plan {
   bool bisect = true;
   int repeat = 1;
   std::optional<int> expect_gpus;
+  std::optional<int> expect_rdma_ports;  ///< How many active RDMA ports each host should have.
   bool share_gpu = false;
   bool allow_busy = false;
 

@@ -14,17 +14,6 @@ void readRanges(const Json& value, const Field& field) {
   *static_cast<std::vector<int>*>(field.member) = parseRanges(value.get<std::string>());
 }
 
-/// Release 0.1.0 did not save trusts_node_name. Of its launchers, only mpirun copies that variable between hosts.
-void readLauncherName(const Json& value, const Field& field) {
-  auto& launcher = *static_cast<LauncherFacts*>(field.member);
-  launcher.name = value.get<std::string>();
-  launcher.trusts_node_name = launcher.name != "mpirun";
-}
-
-void writeLauncherName(Json& object, const Field& field) {
-  object[field.key] = static_cast<const LauncherFacts*>(field.member)->name;
-}
-
 /// The results pass through as plain JSON, so that they are kept and redacted whatever their types are.
 void writeStageResults(Json& object, const Field& field) {
   for (const auto& [stage, bytes] : *static_cast<const decltype(Evidence::stage_results)*>(field.member))
@@ -101,43 +90,8 @@ Fields fieldsOf(SearchResult& it) {
           {"smallest", it.smallest}, {"wedged_ranks", it.wedged_ranks}, {"subsets_skipped", it.subsets_skipped},
           {"finished", it.finished}};
 }
-Fields fieldsOf(Plan& it) {
-  return {{"launcher", &it.launcher, writeLauncherName, readLauncherName}, {"srun", it.launcher.srun},
-          {"trusts_node_name", it.launcher.trusts_node_name}, {"all_stages", it.all_stages}, {"stages", it.stages},
-          {"workload", it.workload},
-          {"peer_bytes", it.peer_bytes}, {"ranks", it.ranks}, {"nccl_libs", it.nccl_libs},
-          {"stall_timeout", it.stall_timeout}, {"init_timeout", it.init_timeout}, {"budget", it.budget},
-          {"min_busbw", it.min_busbw}, {"bisect", it.bisect}, {"repeat", it.repeat}, {"expect_gpus", it.expect_gpus},
-          {"share_gpu", it.share_gpu}, {"allow_busy", it.allow_busy}};
-}
-Fields fieldsOf(LinkResult& it) {
-  return {{"link", it.link}, {"outcome", it.outcome}, {"access", it.access}, {"gbps", it.gbps},
-          {"staged_gbps", it.staged_gbps}, {"wrong", it.wrong}, {"note", it.note}};
-}
 Fields fieldsOf(StackGroup& it) { return {{"stage", it.stage}, {"ranks", it.ranks}, {"process", it.process}}; }
 Fields fieldsOf(EarlyEnd& it) { return {{"reason", it.reason}, {"detail", it.detail}, {"last_steps", it.last_steps}}; }
-Fields fieldsOf(Quote& it) {
-  return {{"file", it.file}, {"line", it.line}, {"text", it.text}, {"order", it.order}, {"time", it.time}};
-}
-Fields fieldsOf(Sighting& it) {
-  return {{"first", it.first}, {"count", it.count}, {"ranks", it.ranks}, {"hosts", it.hosts},
-          {"processes", it.processes}};
-}
-Fields fieldsOf(WatchdogReport& it) {
-  return {{"group", it.group}, {"timed_out", it.timed_out}, {"sequence", it.sequence}, {"operation", it.operation},
-          {"elements_in", it.elements_in}, {"elements_out", it.elements_out}, {"last_enqueued", it.last_enqueued},
-          {"seen", it.seen}};
-}
-Fields fieldsOf(PeerCopy& it) {
-  return {{"link", it.link}, {"wrong", it.wrong}, {"between_ranks", it.between_ranks}, {"direct_gbps", it.direct_gbps},
-          {"staged_gbps", it.staged_gbps}, {"quote", it.quote}};
-}
-Fields fieldsOf(LogFacts& it) {
-  return {{"texts", it.texts}, {"lines", it.lines}, {"skipped", it.skipped}, {"signs", it.signs}, {"traits", it.traits},
-          {"settings", it.settings}, {"unset", it.unset}, {"world_size", it.world_size}, {"nodes", it.nodes},
-          {"hosts", it.hosts}, {"ranks", it.ranks}, {"watchdogs", it.watchdogs}, {"unresponsive", it.unresponsive},
-          {"behind", it.behind}, {"copies", it.copies}, {"last_line", it.last_line}};
-}
 Fields fieldsOf(ReplayFacts& it) { return {{"calls", it.calls}, {"left_out", it.left_out}, {"faults", it.faults}}; }
 Fields fieldsOf(Evidence& it) {
   return {{"plan", it.plan}, {"ranks", it.ranks}, {"hosts", it.hosts}, {"network", it.network}, {"stages", it.stages},

@@ -1,0 +1,31 @@
+// The keys of what report.json keeps of logs.
+#include "schema/json.hpp"
+
+namespace ncclprobe {
+
+// clang-format off
+Fields fieldsOf(Quote& it) {
+  return {{"file", it.file}, {"line", it.line}, {"text", it.text}, {"order", it.order}, {"time", it.time}};
+}
+Fields fieldsOf(Sighting& it) {
+  return {{"first", it.first}, {"count", it.count}, {"ranks", it.ranks}, {"hosts", it.hosts},
+          {"processes", it.processes}};
+}
+Fields fieldsOf(WatchdogReport& it) {
+  return {{"group", it.group}, {"timed_out", it.timed_out}, {"sequence", it.sequence}, {"operation", it.operation},
+          {"elements_in", it.elements_in}, {"elements_out", it.elements_out}, {"last_enqueued", it.last_enqueued},
+          {"seen", it.seen}};
+}
+Fields fieldsOf(PeerCopy& it) {
+  return {{"link", it.link}, {"wrong", it.wrong}, {"between_ranks", it.between_ranks}, {"direct_gbps", it.direct_gbps},
+          {"staged_gbps", it.staged_gbps}, {"quote", it.quote}};
+}
+Fields fieldsOf(LogFacts& it) {
+  return {{"texts", it.texts}, {"lines", it.lines}, {"skipped", it.skipped}, {"signs", it.signs}, {"traits", it.traits},
+          {"settings", it.settings}, {"unset", it.unset}, {"world_size", it.world_size}, {"nodes", it.nodes},
+          {"hosts", it.hosts}, {"ranks", it.ranks}, {"watchdogs", it.watchdogs}, {"unresponsive", it.unresponsive},
+          {"behind", it.behind}, {"copies", it.copies}, {"last_line", it.last_line}};
+}
+// clang-format on
+
+}  // namespace ncclprobe

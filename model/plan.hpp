@@ -39,6 +39,9 @@ struct Plan {
   std::optional<int> expect_rdma_ports;  ///< How many active RDMA ports each host should have.
   bool share_gpu = false;
   bool allow_busy = false;
+  // These two are not saved.
+  bool stall_timeout_given = false;  ///< If so, it is not lengthened for RDMA's retries.
+  bool gpus_uncounted = false;       ///< One rank was started, because the GPUs could not be counted in time.
 
   [[nodiscard]] bool runs(Stage stage) const { return std::ranges::count(stages, stage) > 0; }
   [[nodiscard]] bool needsNccl() const { return std::ranges::any_of(stages, usesNccl); }

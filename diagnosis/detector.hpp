@@ -99,6 +99,7 @@ Detectors allDetectors();
 
 Detectors callDetectors();
 Detectors comparisonDetectors();
+Detectors coverageDetectors();
 Detectors culpritDetectors();
 Detectors deviceDetectors();
 Detectors differenceDetectors();
@@ -114,6 +115,7 @@ Detectors processDetectors();
 Detectors rdmaDetectors();
 Detectors runDetectors();
 Detectors settingDetectors();
+Detectors speedDetectors();
 Detectors suspectDetectors();
 Detectors symptomDetectors();
 Detectors watchdogDetectors();

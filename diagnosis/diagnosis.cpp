@@ -11,11 +11,11 @@ namespace ncclprobe::diagnosis {
 Detectors allDetectors() {
   Detectors all;
   for (auto family :
-       {callDetectors,      comparisonDetectors, culpritDetectors, deviceDetectors,     differenceDetectors,
-        driverDetectors,    gpuDetectors,        libraryDetectors, logOutcomeDetectors, messageDetectors,
-        networkDetectors,   pciDetectors,        peerDetectors,    processDetectors,    rdmaDetectors,
-        runDetectors,       settingDetectors,    suspectDetectors, symptomDetectors,    watchdogDetectors,
-        workaroundDetectors}) {
+       {callDetectors,       comparisonDetectors, culpritDetectors, deviceDetectors,     differenceDetectors,
+        driverDetectors,     gpuDetectors,        libraryDetectors, logOutcomeDetectors, messageDetectors,
+        networkDetectors,    pciDetectors,        peerDetectors,    processDetectors,    rdmaDetectors,
+        runDetectors,        settingDetectors,    suspectDetectors, symptomDetectors,    watchdogDetectors,
+        workaroundDetectors, coverageDetectors,   speedDetectors}) {
     for (Detector& detector : family()) all.push_back(std::move(detector));
   }
   return all;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 #include <span>
 
 #include "diagnosis/outcome.hpp"
@@ -94,12 +95,25 @@ auto importance(const Offer& offer) {
                   offer.place, offer.about, offer.number, offer.title, offer.evidence);
 }
 
-/// Where several detectors found one cause, the most important candidate stays, and gains the others' evidence.
-Offers merged(Offers offers) {
+std::vector<std::string> hostsNamed(const Offer& offer, const Evidence& evidence) {
+  return offer.hosts.empty() ? evidence.hostsOf(offer.ranks) : offer.hosts;
+}
+
+/// Where several detectors found one cause, the most important candidate stays, and gains the others' evidence. One
+/// that names further hosts stays too, with its own confidence.
+Offers merged(Offers offers, const Evidence& evidence) {
+  const auto covers = [&](const Offer& offer, const Offer& other) {
+    const std::vector<std::string> hosts = hostsNamed(offer, evidence);
+    const std::set<std::string> known(hosts.begin(), hosts.end());
+    return std::ranges::all_of(hostsNamed(other, evidence),
+                               [&](const std::string& host) { return known.contains(host); });
+  };
   std::ranges::sort(offers, {}, importance);
   Offers kept;
   for (Offer& offer : offers) {
-    const auto twin = std::ranges::find(kept, offer.about, &Offer::about);
+    const auto twin = std::ranges::find_if(kept, [&](const Offer& other) {
+      return other.about == offer.about && (other.detector == offer.detector || covers(other, offer));
+    });
     if (twin == kept.end() || twin->detector == offer.detector) {
       kept.push_back(std::move(offer));
       continue;
@@ -122,7 +136,7 @@ Finding findingOf(const Offer& offer, const Evidence& evidence) {
           .fix = offer.fix.empty() ? std::string(offer.about->fix) : offer.fix,
           .evidence = offer.evidence,
           .ranks = offer.ranks,
-          .hosts = offer.hosts.empty() ? evidence.hostsOf(offer.ranks) : offer.hosts,
+          .hosts = hostsNamed(offer, evidence),
           .links = offer.links,
           .caveat = offer.caveat,
           .explains = offer.explains ? std::string((*offer.explains)->id) : "",
@@ -164,7 +178,7 @@ Verdict resolve(const Evidence& evidence, const Detectors& detectors) {
     const Candidate failure = unexplainedFailure(evidence);
     offers.push_back({failure, failure.id.value_or("nccl-error"_cause)});
   }
-  offers = merged(std::move(offers));
+  offers = merged(std::move(offers), evidence);
 
   Verdict verdict{.status = statusOf(outcome, offers, evidence.plan.has_value())};
   if (evidence.search) verdict.workaround = evidence.search->workaround;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/finding.hpp"
+#include "model/rank.hpp"
 #include "model/trial.hpp"
 
 // What the search found out.
@@ -45,7 +46,8 @@ struct Culprit {
   Confidence confidence = Confidence::Likely;
   std::string symptom;
   Tally with;
-  Tally without;  ///< The runs with another in its place.
+  Tally without;     ///< The runs with another in its place.
+  int partners = 0;  ///< With how many others it failed, each of which passes without it. It is 0 if it fails alone.
   double luck = 1;
   int fewest_ranks = 0;            ///< The size of the smallest group that failed.
   bool transport_changed = false;  ///< The groups without it did not use the same transports.
@@ -55,11 +57,24 @@ struct Culprit {
   [[nodiscard]] bool named() const { return kind < CulpritKind::Inseparable; }
 };
 
+/// Whether all of a named culprit is among these ranks, which are in order. One rank of a host stands for the host.
+bool takesPart(const Culprit& culprit, const std::vector<RankFacts>& facts, const std::vector<int>& ranks);
+
+/// The ranks that are left without the named culprits. Either end of a bad link may be left out, so there can be
+/// several.
+struct Remainder {
+  Trial trial;                           ///< Their failed run, or else their latest.
+  std::optional<Workaround> workaround;  ///< It cures that failure on these ranks, not on the whole job.
+};
+
 struct SearchResult {
   Tally unchanged;  ///< Runs of the user's own set-up, the first failure included.
   std::optional<Workaround> workaround;
   std::vector<Culprit> culprits;
-  std::optional<Trial> smallest;  ///< The failed trial with the fewest ranks and bytes.
+  std::vector<Remainder> remainders;  ///< Those that passed, and those whose failure no culprit explains.
+  bool remainders_pending = false;    ///< Some of what is left without the culprits has not been run.
+  bool speeds_compared = false;       ///< Groups were timed side by side, to the end.
+  std::optional<Trial> smallest;      ///< The failed trial with the fewest ranks and bytes.
   std::vector<int> wedged_ranks;
   bool subsets_skipped = false;  ///< In this replay, subsets of the ranks would make different calls.
   bool finished = false;

@@ -39,6 +39,7 @@ struct Incident {
   std::vector<RankGroup> groups;  ///< Sorted by role.
   std::optional<Mismatch> mismatch;
   double waited_seconds = 0;  ///< How long the group had made no progress.
+  double wanted_seconds = 0;  ///< How long the wait should have been, if the budget made it far shorter.
 
   [[nodiscard]] std::vector<int> ranksIn(Role role) const;
 };

@@ -63,7 +63,7 @@ Fields fieldsOf(RankGroup& it) {
 }
 Fields fieldsOf(Incident& it) {
   return {{"stage", it.stage}, {"outcome", it.outcome}, {"at", it.at}, {"groups", it.groups}, {"mismatch", it.mismatch},
-          {"waited_seconds", it.waited_seconds}};
+          {"waited_seconds", it.waited_seconds}, {"wanted_seconds", it.wanted_seconds}};
 }
 Fields fieldsOf(RankLine& it) { return {{"rank", it.rank}, {"text", it.text}}; }
 Fields fieldsOf(Trial& it) {
@@ -82,13 +82,16 @@ Fields fieldsOf(Workaround& it) {
 Fields fieldsOf(Culprit& it) {
   return {{"kind", it.kind}, {"ranks", it.ranks}, {"hosts", it.hosts}, {"links", it.links},
           {"confidence", it.confidence}, {"symptom", it.symptom}, {"with", it.with}, {"without", it.without},
+          {"partners", it.partners},
           {"luck", it.luck}, {"fewest_ranks", it.fewest_ranks}, {"transport_changed", it.transport_changed},
           {"busbw", it.busbw}, {"usual_busbw", it.usual_busbw}};
 }
+Fields fieldsOf(Remainder& it) { return {{"trial", it.trial}, {"workaround", it.workaround}}; }
 Fields fieldsOf(SearchResult& it) {
   return {{"unchanged", it.unchanged}, {"workaround", it.workaround}, {"culprits", it.culprits},
           {"smallest", it.smallest}, {"wedged_ranks", it.wedged_ranks}, {"subsets_skipped", it.subsets_skipped},
-          {"finished", it.finished}};
+          {"remainders", it.remainders}, {"remainders_pending", it.remainders_pending},
+          {"speeds_compared", it.speeds_compared}, {"finished", it.finished}};
 }
 Fields fieldsOf(StackGroup& it) { return {{"stage", it.stage}, {"ranks", it.ranks}, {"process", it.process}}; }
 Fields fieldsOf(EarlyEnd& it) { return {{"reason", it.reason}, {"detail", it.detail}, {"last_steps", it.last_steps}}; }

@@ -1,9 +1,10 @@
 // What experiments on subsets of the ranks show.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "diagnosis/detector.hpp"
 #include "diagnosis/failure.hpp"
-#include "knowledge/settings.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -29,6 +30,21 @@ std::string describeCondition(const Evidence& evidence, const Culprit& culprit) 
   }
 }
 
+/// Leaving the culprits out is a workaround too, so it says how that went.
+std::optional<std::string> describePassingRest(const Evidence& evidence, const SearchResult& search) {
+  const auto passed =
+      std::ranges::find_if(search.remainders, [](const Remainder& rest) { return !rest.trial.incident; });
+  if (passed == search.remainders.end()) return std::nullopt;
+  const Trial& trial = passed->trial;
+  std::vector<int> out;
+  for (const RankFacts& rank : evidence.ranks) {
+    if (!std::ranges::binary_search(trial.spec.ranks, rank.rank)) out.push_back(rank.rank);
+  }
+  const bool timed = trial.busbw && trial.spec.ranks.size() > 1 && ranksSharingGpus(evidence.ranks).empty();
+  return fmt::format("without {}, the rest passed{}", describeRanks(out),
+                     timed ? fmt::format(" at {:.2f} GB/s", trial.busbw.value_or(0)) : "");
+}
+
 Candidate blameCulprit(const Evidence& evidence, const Culprit& culprit) {
   const bool slow = culprit.usual_busbw > 0;
   const Trial* failure = evidence.firstFailure();
@@ -50,10 +66,19 @@ Candidate blameCulprit(const Evidence& evidence, const Culprit& culprit) {
         "with it, a group failed {} of {}; with another in its place, 0 of {} (odds of luck: under {:.1f}%)",
         culprit.with.failures, counted(culprit.with.runs, "run"), culprit.without.runs, 100 * culprit.luck + 0.05));
   }
+  if (culprit.partners > 0) {
+    finding.evidence.push_back(
+        culprit.partners == 1
+            ? "only one partner that passes without it could be tried"
+            : fmt::format("so it was with {} partners, each of which passes without it", culprit.partners));
+  }
+  if (culprit.confidence != Confidence::Proven)
+    finding.fix = "this is not proven, so replace nothing yet: run again with more GPUs or hosts, or a larger --budget";
   if (culprit.transport_changed)
     finding.evidence.emplace_back("but the groups that passed used other transports, so they do not settle it");
   if (culprit.fewest_ranks > 2)
     finding.evidence.push_back(fmt::format("no group of fewer than {} ranks was seen to fail", culprit.fewest_ranks));
+  if (slow) return finding;
   for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
   return finding;
 }
@@ -69,10 +94,13 @@ CauseId causeOf(const Culprit& culprit) {
 Candidates namedCulprits(const Evidence& evidence) {
   Candidates findings;
   if (!evidence.search) return findings;
+  const auto rest = describePassingRest(evidence, *evidence.search);
   for (const Culprit& culprit : evidence.search->culprits) {
     if (!culprit.named()) continue;
     Candidate& finding = findings.emplace_back(blameCulprit(evidence, culprit));
     finding.id = causeOf(culprit);
+    if (rest && culprit.usual_busbw <= 0 && !finding.evidence.empty())
+      finding.evidence.insert(finding.evidence.begin() + 1, *rest);
     if (culprit.usual_busbw > 0 && culprit.kind != CulpritKind::Host)
       finding.scope = culprit.kind == CulpritKind::Gpu ? Scope::Gpu : Scope::Link;
   }
@@ -81,8 +109,46 @@ Candidates namedCulprits(const Evidence& evidence) {
 
 const Culprit* unnamed(const Evidence& evidence, CulpritKind kind) {
   if (!evidence.search) return nullptr;
-  const auto found = std::ranges::find(evidence.search->culprits, kind, &Culprit::kind);
+  const auto found = std::ranges::find_if(evidence.search->culprits, [&](const Culprit& culprit) {
+    return culprit.kind == kind && culprit.usual_busbw <= 0;
+  });
   return found == evidence.search->culprits.end() ? nullptr : &*found;
+}
+
+bool failureHasCulprit(const Evidence& evidence) {
+  return evidence.search && std::ranges::any_of(evidence.search->culprits, [](const Culprit& culprit) {
+           return culprit.named() && culprit.usual_busbw <= 0;
+         });
+}
+
+/// Whatever still fails without the culprits is a fault of its own.
+Candidates restFails(const Evidence& evidence) {
+  if (!evidence.search || !failureHasCulprit(evidence)) return {};
+  const std::vector<Remainder>& remainders = evidence.search->remainders;
+  const auto rest =
+      std::ranges::find_if(remainders, [](const Remainder& one) { return one.trial.incident.has_value(); });
+  if (rest == remainders.end() || !rest->trial.incident) return {};
+  const Incident& incident = *rest->trial.incident;
+  const std::vector<int>& ranks = rest->trial.spec.ranks;
+  Candidate finding{
+      .id = incident.outcome == Outcome::Crash ? "nccl-error" : symptomOf(incident.outcome),
+      .scope = Scope::Fabric,
+      .title = fmt::format("the rest fails too: {} on {}", describeSymptom(incident), describeRanks(ranks)),
+      .evidence = describeFailure(incident, &rest->trial),
+      .settle = fmt::format("the same command with --ranks {}", formatRanges(ranks)),
+      .basis = Basis::Outcome};
+  finding.fix = "leaving the culprits out is not enough; search the rest with --ranks " + formatRanges(ranks);
+  if (const auto& cure = rest->workaround) {
+    finding.fix = fmt::format("leave the culprits out and set {}: the rest then passed {}", describe(cure->change),
+                              counted(cure->passes, "run"));
+    finding.evidence.insert(finding.evidence.end(), cure->caveats.begin(), cure->caveats.end());
+  }
+  return {finding};
+}
+
+Candidates restUntested(const Evidence& evidence) {
+  if (!evidence.search || !evidence.search->remainders_pending || !failureHasCulprit(evidence)) return {};
+  return {note("the search ended before all the rest had run without the culprits, so there may be more faults")};
 }
 
 Candidates inseparable(const Evidence& evidence) {
@@ -98,7 +164,7 @@ Candidates inseparable(const Evidence& evidence) {
 
 Candidates nobodyAtFault(const Evidence& evidence) {
   const Culprit* culprit = unnamed(evidence, CulpritKind::Nobody);
-  if (culprit == nullptr) return {};
+  if (culprit == nullptr || failureHasCulprit(evidence)) return {};
   const std::string how = culprit->fewest_ranks > 2
                               ? fmt::format("the smallest group that failed has {} ranks", culprit->fewest_ranks)
                               : "other ranks fail in the same way";
@@ -121,9 +187,25 @@ Candidates gpuWedged(const Evidence& evidence) {
 /// The whole job passed, but a group that was only meant to be timed did not.
 Candidates groupFails(const Evidence& evidence) {
   const std::vector<Trial>& trials = evidence.trials;
-  const auto failed = std::ranges::find_if(
-      trials, [](const Trial& trial) { return trial.spec.purpose == Purpose::Subset && trial.incident; });
-  if (failed == trials.end() || evidence.firstFailure() != nullptr) return {};
+  // A worker's death says nothing about its group, unless it comes again.
+  const auto diedOnce = [&](const Trial& trial) {
+    return trial.outcome == Outcome::Crash && std::ranges::count_if(trials, [&](const Trial& other) {
+                                                return other.incident && other.spec.ranks == trial.spec.ranks;
+                                              }) == 1;
+  };
+  const auto groupFailed = [](const Trial& trial) { return trial.spec.purpose == Purpose::Subset && trial.incident; };
+  auto failed =
+      std::ranges::find_if(trials, [&](const Trial& trial) { return groupFailed(trial) && !diedOnce(trial); });
+  if (failed == trials.end()) failed = std::ranges::find_if(trials, groupFailed);
+  if (failed == trials.end() || !failed->incident || evidence.firstFailure() != nullptr) return {};
+  if (diedOnce(*failed)) {
+    return {{.id = "rank-crashed"_cause,
+             .severity = Severity::Warning,
+             .confidence = Confidence::Suspect,
+             .title = fmt::format("all ranks together passed, but the worker of {} died once afterwards",
+                                  describeRanks(failed->incident->ranksIn(Role::Crashed))),
+             .evidence = describeFailure(*failed->incident, &*failed)}};
+  }
   return {{.severity = failed->outcome == Outcome::Corrupt ? Severity::Error : Severity::Warning,
            .confidence = Confidence::Suspect,
            .title = fmt::format("all ranks together passed, but {} on {} alone", describeSymptom(*failed->incident),
@@ -132,44 +214,13 @@ Candidates groupFails(const Evidence& evidence) {
            .settle = fmt::format("the same command with --ranks {} --repeat 10", formatRanges(failed->spec.ranks))}};
 }
 
-Candidates belowFloor(const Evidence& evidence) {
-  if (evidence.outcomeOf(Stage::Collective) != Outcome::Slow || !evidence.plan) return {};
-  const auto slow = std::ranges::find(evidence.trials, Outcome::Slow, &Trial::outcome);
-  if (slow == evidence.trials.end()) return {};
-  return {warning(
-      fmt::format("the bus bandwidth is {:.2f} GB/s, below the floor of {:g}", slow->busbw.value_or(0),
-                  evidence.plan->min_busbw),
-      {fmt::format("at {}, via {}", formatSize(slow->spec.workload.sizes().back()), describeList(slow->transports))})};
-}
-
-/// NCCL chose a slow transport within a host, although the raw copies show a fast one and nobody asked for it.
-Candidates slowTransport(const Evidence& evidence) {
-  constexpr double kFasterThanPcie = 4;  // This is relative to a staged copy.
-  if (!collectivesPassed(evidence) || evidence.trials.empty() || !ranksSharingGpus(evidence.ranks).empty()) return {};
-  const auto chose = [](const RankFacts& rank) {
-    return std::ranges::any_of(knowledge::settings(), [&](const knowledge::Setting& row) {
-      return row.picks_transport && rank.setting(std::string(row.variable));
-    });
-  };
-  if (std::ranges::any_of(evidence.ranks, chose)) return {};
-  const Trial& trial = evidence.trials.front();
-  const bool allFast = !evidence.links.empty() && std::ranges::all_of(evidence.links, [](const LinkResult& link) {
-    return link.outcome == Outcome::Pass && link.bestGbps() > kFasterThanPcie * link.staged_gbps;
-  });
-  const bool sockets = trial.uses("NET/Socket") && ranksByHost(evidence.ranks).size() == 1;
-  if (!sockets && !(allFast && trial.uses("SHM/"))) return {};
-  return {warning(sockets ? "NCCL uses sockets between GPUs of one host"
-                          : "NCCL goes through host memory although direct copies are far faster",
-                  {"NCCL's log shows " + describeList(trial.transports)})};
-}
-
 }  // namespace
 
 Detectors culpritDetectors() {
-  return {{"gpu-wedged", gpuWedged},        {"group-fails", groupFails},
-          {"gpu-at-fault", namedCulprits},  {"culprits-inseparable", inseparable},
-          {"no-culprit", nobodyAtFault},    {"busbw-low", belowFloor},
-          {"slow-transport", slowTransport}};
+  return {{"gpu-wedged", gpuWedged},       {"group-fails", groupFails},
+          {"gpu-at-fault", namedCulprits}, {"culprits-inseparable", inseparable},
+          {"no-culprit", nobodyAtFault},   {"nccl-error", restFails},
+          {"rest-untested", restUntested}};
 }
 
 }  // namespace ncclprobe::diagnosis

@@ -39,9 +39,7 @@ std::optional<double> averageBusbw(const std::map<int, Reply>& replies) {
 
 bool TrialRunner::startBaseline(const TrialSpec& spec, RankWorkers workers) {
   baselineStart_ = now();
-  // Where preflight found blocked paths, a long wait would only confirm them.
-  const bool blocked = !probe_.evidence().network.blocked.empty();
-  baselineDeadlines_ = blocked ? searchDeadlines(spec.ranks.size()) : probe_.pool().deadlines();
+  baselineDeadlines_ = probe_.pool().deadlines();
   baseline_ = {{.trial = {.spec = spec}, .workers = std::move(workers)}};
   initialize(baseline_, baselineDeadlines_);
   const bool passed = baseline_.front().trial.outcome == Outcome::Pass;

@@ -70,7 +70,9 @@ void stopProcessOn(Effect effect) {
   std::raise(SIGSEGV);
 }
 
-double transportRate(Transport transport) {
+double transportRate(Transport transport, const Spec& spec) {
+  if (transport == Transport::P2p && spec.p2p_gbps) return *spec.p2p_gbps * 1e9;
+  if (transport == Transport::Ib && spec.ib_gbps) return *spec.ib_gbps * 1e9;
   constexpr std::array kRates{24e9, 8e9, 12e9, 1.2e9, 48e9};  // They are in the order of Transport.
   return kRates.at(static_cast<size_t>(transport));
 }

@@ -38,7 +38,7 @@ Seconds slowTransferDelay(uint64_t bytes);
 void stopProcessOn(Effect effect);
 
 /// Gives the modelled bytes per second.
-double transportRate(Transport transport);
+double transportRate(Transport transport, const Spec& spec = {});
 inline constexpr double kLocalRate = 500e9;
 
 }  // namespace ncclprobe::simulator

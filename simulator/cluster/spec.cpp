@@ -33,6 +33,12 @@ double parseChance(const std::string& text) {
   reject(fmt::format("'{}' is not a probability from 0 to 1", text));
 }
 
+double parseRate(const std::string& text) {
+  const auto rate = parseNumber<double>(text);
+  if (rate && *rate >= 0.001 && *rate <= 1e6) return *rate;
+  reject(fmt::format("'{}' is not a rate in GB/s", text));
+}
+
 std::pair<std::string, std::string> keyAndValue(std::string_view text) {
   const size_t equals = text.find('=');
   if (equals == std::string_view::npos) return {std::string(trim(text)), ""};
@@ -95,6 +101,8 @@ void addItem(Spec& spec, std::string_view item) {
     if (spec.machine) reject("'machine' is given twice");
     if (value.empty() || ::access((value + "/sys").c_str(), F_OK) != 0) reject("that is no folder with a sys in it");
     spec.machine = value;
+  } else if (key == "p2p-rate" || key == "ib-rate") {
+    (key == "p2p-rate" ? spec.p2p_gbps : spec.ib_gbps) = parseRate(value);
   } else if (key == "no-gpu") {
     spec.ranks_without_gpu.push_back(parseAtLeast(0, value));
   } else if (item == "no-peer-access") {

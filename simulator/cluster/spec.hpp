@@ -47,6 +47,8 @@ struct Spec {
   std::optional<std::string> machine;  ///< The folder of a recorded host.
   std::vector<int> ranks_without_gpu;
   bool peer_access = true;
+  std::optional<double> p2p_gbps;  ///< These replace the usual rates of sound links.
+  std::optional<double> ib_gbps;
   std::vector<Fault> faults;
 };
 

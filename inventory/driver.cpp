@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "inventory/parts.hpp"
 #include "knowledge/xids.hpp"
@@ -25,8 +26,7 @@ std::optional<Xid> parseXid(const std::string& record, double uptime) {
   constexpr std::string_view kMark = "NVRM: Xid (";
   const size_t mark = record.find(kMark);
   const size_t close = record.find("): ", mark);
-  // The driver marks the NVLink errors that it has recovered from as "Nonfatal".
-  if (close == std::string::npos || contains(record, "Nonfatal")) return std::nullopt;
+  if (close == std::string::npos) return std::nullopt;
   const auto fields = split(record.substr(0, mark), ',');
   const auto stamp = fields.size() > 2 ? parseNumber<int64_t>(fields[2]) : std::nullopt;
   const auto code = parseNumber<int>(record.substr(close + 3, record.find(',', close) - close - 3));
@@ -36,24 +36,29 @@ std::optional<Xid> parseXid(const std::string& record, double uptime) {
   return Xid{.code = *code,
              .pci = pci.substr(0, pci.find_first_of(" .")) + ".0",
              .age_seconds = std::max(0.0, uptime - static_cast<double>(*stamp) / 1e6),
-             .text = record.substr(mark, kLongestXidText)};
+             .text = record.substr(mark, kLongestXidText),
+             .nonfatal = contains(record, "Nonfatal")};
 }
 
-std::optional<std::vector<Xid>> readXids(const SystemFiles& files) {
-  const auto log = files.read("/dev/kmsg");
+std::optional<double> readUptime(const SystemFiles& files) {
   const auto clock = words(files.read("/proc/uptime").value_or(""));
-  const auto uptime = clock.empty() ? std::nullopt : parseNumber<double>(clock.front());
+  return clock.empty() ? std::nullopt : parseNumber<double>(clock.front());
+}
+
+std::optional<std::vector<Xid>> readXids(const SystemFiles& files, std::optional<double> uptime) {
+  const auto log = files.read("/dev/kmsg");
   if (!log || !uptime) return std::nullopt;
-  std::map<std::pair<std::string, int>, Xid> latest;
+  std::map<std::tuple<std::string, int, bool>, Xid> latest;
   for (const std::string& record : split(*log, '\n')) {
-    if (const auto xid = parseXid(record, *uptime)) latest[{xid->pci, xid->code}] = *xid;
+    if (const auto xid = parseXid(record, *uptime)) latest[{xid->pci, xid->code, xid->nonfatal}] = *xid;
   }
   std::vector<Xid> xids;
   xids.reserve(latest.size());
   for (auto& [key, xid] : latest) xids.push_back(std::move(xid));
   std::ranges::sort(xids, {}, &Xid::age_seconds);
   // Hardware faults come first, so that the limit drops only the Xids of applications and of clean-up.
-  std::stable_partition(xids.begin(), xids.end(), [](const Xid& xid) { return knowledge::pointsToHardware(xid.code); });
+  std::ranges::stable_sort(
+      xids, {}, [](const Xid& xid) { return std::pair(!knowledge::pointsToHardware(xid.code), xid.nonfatal); });
   xids.resize(std::min(xids.size(), kMostXids));
   return xids;
 }
@@ -73,7 +78,8 @@ void addDriverFacts(HostFacts& host, const SystemFiles& files) {
   const std::string banner = files.read("/proc/driver/nvidia/version").value_or("");
   host.kernel_module = files.read("/sys/module/nvidia/version").value_or(versionInBanner(banner));
   host.open_kernel_module = contains(banner, "Open Kernel Module");
-  host.xids = readXids(files);
+  host.uptime_seconds = readUptime(files);
+  host.xids = readXids(files, host.uptime_seconds);
   host.nvswitches = static_cast<int>(files.list("/proc/driver/nvidia-nvswitch/devices").size());
   if (host.nvswitches > 0 && host.platform.container.empty()) host.fabric_manager = fabricManagerRuns(files);
   const std::string channels = "/dev/nvidia-caps-imex-channels/";

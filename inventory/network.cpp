@@ -35,11 +35,13 @@ std::vector<Interface> listInterfaces() {
     const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
     std::array<char, NI_MAXHOST> text{};
     const socklen_t length = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
-    if ((family != AF_INET && family != AF_INET6) || (entry->ifa_flags & IFF_UP) == 0 ||
+    if ((family != AF_INET && family != AF_INET6) ||
         getnameinfo(entry->ifa_addr, length, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
       continue;
     }
-    const Interface interface { entry->ifa_name, text.data(), mtuOf(entry->ifa_name) };
+    const Interface interface {
+      entry->ifa_name, text.data(), mtuOf(entry->ifa_name), (entry->ifa_flags & IFF_RUNNING) != 0
+    };
     const auto twin = [&](const Interface& known) {
       return known.name == interface.name && known.ipv6() == interface.ipv6();
     };

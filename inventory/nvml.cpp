@@ -1,4 +1,5 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -44,6 +45,16 @@ struct FabricRecord {
   int status;
   unsigned clique;
   unsigned char state;
+};
+
+struct FieldRecord {
+  unsigned field;
+  unsigned scope;
+  int64_t timestamp;
+  int64_t latency;
+  int type;
+  int result;
+  uint64_t value;
 };
 
 struct ProcessRecordV1 {
@@ -152,11 +163,16 @@ class Nvml {
   }
 
   void addProcesses(GpuFacts& gpu, void* device) const {
-    auto processes = listProcesses<ProcessRecordV2>("nvmlDeviceGetComputeRunningProcesses_v3", device);
-    if (!processes) processes = listProcesses<ProcessRecordV2>("nvmlDeviceGetComputeRunningProcesses_v2", device);
-    if (!processes) processes = listProcesses<ProcessRecordV1>("nvmlDeviceGetComputeRunningProcesses", device);
+    const auto list = [&](const std::string& function) {
+      auto found = listProcesses<ProcessRecordV2>((function + "_v3").c_str(), device);
+      if (!found) found = listProcesses<ProcessRecordV2>((function + "_v2").c_str(), device);
+      return found ? found : listProcesses<ProcessRecordV1>(function.c_str(), device);
+    };
+    auto processes = list("nvmlDeviceGetComputeRunningProcesses");
     gpu.processes_unknown = !processes;
     if (processes) gpu.processes = std::move(*processes);
+    if (const auto clients = list("nvmlDeviceGetMPSComputeRunningProcesses"))
+      gpu.mps_clients = static_cast<int>(clients->size());
   }
 
   void addModes(GpuFacts& gpu, void* device) const {
@@ -199,6 +215,19 @@ class Nvml {
     }
   }
 
+  /// Gives a link's rate in GB/s one way, or 0. Older drivers know only the rate that all active links have in common.
+  [[nodiscard]] double nvLinkGbps(void* device, unsigned link) const {
+    constexpr unsigned kSpeedOfLink = 164;
+    constexpr unsigned kCommonSpeed = 90;
+    constexpr int kUnsignedInt = 1;
+    for (FieldRecord record : {FieldRecord{.field = kSpeedOfLink, .scope = link}, FieldRecord{.field = kCommonSpeed}}) {
+      if (call("nvmlDeviceGetFieldValues", device, 1, &record) != kSuccess || record.result != kSuccess) continue;
+      const auto megabytes = static_cast<uint32_t>(record.value);
+      if (record.type == kUnsignedInt && megabytes > 0) return megabytes / 1e3;
+    }
+    return 0;
+  }
+
   void addNvLinks(GpuFacts& gpu, void* device) const {
     constexpr unsigned kSwitch = 2;
     constexpr unsigned kHiddenBus = 0xff;  // NVML gives this bus for a peer that the host cannot see.
@@ -207,6 +236,7 @@ class Nvml {
       const auto up = ask<unsigned>("nvmlDeviceGetNvLinkState", device, link);
       if (up) ++(*up != 0 ? links.active : links.inactive);
       if (up.value_or(0) == 0) continue;
+      links.gbps += nvLinkGbps(device, link);
       if (ask<unsigned>("nvmlDeviceGetNvLinkRemoteDeviceType", device, link) == kSwitch) {
         ++links.to_switches;
       } else if (const auto far = ask<PciRecord>("nvmlDeviceGetNvLinkRemotePciInfo_v2", device, link)) {
@@ -226,6 +256,8 @@ class Nvml {
     if (gpu.fabric != FabricState::Ready) return;
     if (fabric->status != kSuccess) gpu.fabric = FabricState::Failed;
     gpu.multi_node_nvlink = std::ranges::any_of(fabric->cluster, [](unsigned char byte) { return byte != 0; });
+    if (gpu.multi_node_nvlink)
+      gpu.nvlink_domain = fmt::format("{:02x}.{}", fmt::join(fabric->cluster, ""), fabric->clique);
   }
 
   SharedLibrary library_;

@@ -31,13 +31,19 @@ PciDevice readDevice(const SystemFiles& files, const std::string& address, PciKi
     const int width = files.readNumber<int>(folder + file).value_or(0);
     return width <= 32 ? width : 0;  // a device that does not answer reads as all ones
   };
+  const auto rate = [&](const char* file) {
+    const auto parts = words(files.read(folder + file).value_or(""));  // "16.0 GT/s PCIe", or "Unknown"
+    return parts.empty() ? 0 : parseNumber<double>(parts.front()).value_or(0);
+  };
   PciDevice device{.address = address,
                    .kind = kind,
                    .parent = files.resolve(folder).parent_path().filename(),
                    .id = hex("/vendor") + ":" + hex("/device"),
                    .numa = files.readNumber<int>(folder + "/numa_node").value_or(-1),
                    .width = lanes("/current_link_width"),
-                   .max_width = lanes("/max_link_width")};
+                   .max_width = lanes("/max_link_width"),
+                   .speed = rate("/current_link_speed"),
+                   .max_speed = rate("/max_link_speed")};
   if (kind == PciKind::Bridge) {
     device.acs = acsControl(files.readBytes(folder + "/config").value_or(""));
   } else {

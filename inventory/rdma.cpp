@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kMostPorts = 64;  // a host with SR-IOV can have hundreds
 constexpr size_t kMostGids = 32;
+constexpr std::string_view kAmazon = "0x1d0f";
 
 /// Returns nothing for an unused entry.
 std::optional<std::string> gidAddress(const std::string& text) {
@@ -40,6 +41,7 @@ IbPort readPort(const SystemFiles& files, const std::string& device, const std::
               .port = parseNumber<int>(number).value_or(1),
               .pci = files.resolve(card + "/device").filename(),
               .roce = files.read(folder + "/link_layer") == "Ethernet",
+              .efa = files.read(card + "/device/vendor") == kAmazon,
               .state = state.empty() ? "" : state.back(),
               .gbits = rate.empty() ? 0 : parseNumber<double>(rate.front()).value_or(0),
               .link_downed = files.readNumber<uint64_t>(folder + "/counters/link_downed"),

@@ -43,7 +43,8 @@ struct GpuFacts {
   std::string pci;                    ///< "0000:3b:00.0"
   std::vector<GpuProcess> processes;  ///< The processes that compute on it.
   bool processes_unknown = false;
-  std::string lost;  ///< NVML's words, if the GPU does not answer.
+  std::optional<int> mps_clients;  ///< How many processes compute on it through an MPS server.
+  std::string lost;                ///< NVML's words, if the GPU does not answer.
   std::optional<bool> mig;
   std::vector<std::string> mig_devices;  ///< "MIG-…"
   ComputeMode compute_mode = ComputeMode::Unknown;
@@ -66,6 +67,7 @@ struct Xid {
   std::string pci;
   double age_seconds = 0;
   std::string text;
+  bool nonfatal = false;  ///< The driver says that the link has recovered.
 };
 
 enum class PciKind { Bridge, Gpu, Nic, NvSwitch };
@@ -122,6 +124,7 @@ struct IbPort {
   int port = 1;
   std::string pci;
   bool roce = false;
+  bool efa = false;   ///< AWS's adapter is neither InfiniBand nor RoCE, so NCCL needs a plugin for it.
   std::string state;  ///< "ACTIVE", "DOWN", "INIT"
   double gbits = 0;
   std::string netdev;

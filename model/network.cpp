@@ -26,12 +26,15 @@ bool Interface::local() const {
 }
 
 const Interface* chooseInterface(const std::vector<Interface>& interfaces, const std::optional<std::string>& filter,
-                                 const std::optional<std::string>& family) {
-  std::vector<std::string> filters{"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
+                                 const std::optional<std::string>& family, int ncclVersion) {
+  // Before 2.28, NCCL takes an interface without a carrier, and libvirt's bridge, like any other.
+  const bool old = ncclVersion > 0 && ncclVersion < 22800;
+  std::vector<std::string> filters{"ib", old ? "^docker,lo" : "^docker,lo,virbr", "docker", "lo", "virbr"};
   if (filter && filter->size() > 1) filters = {*filter};
   for (const std::string& each : filters) {
     const auto found = std::ranges::find_if(interfaces, [&](const Interface& interface) {
-      return family != (interface.ipv6() ? "AF_INET" : "AF_INET6") && passesFilter(interface.name, each);
+      return (old || interface.running) && family != (interface.ipv6() ? "AF_INET" : "AF_INET6") &&
+             passesFilter(interface.name, each);
     });
     if (found != interfaces.end()) return &*found;
   }

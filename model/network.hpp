@@ -10,11 +10,12 @@
 // The IP network that NCCL bootstraps over.
 namespace ncclprobe {
 
-/// An interface that is up, with its first address of one family.
+/// An interface, with its first address of one family.
 struct Interface {
   std::string name;
   std::string address;
   int mtu = 0;
+  bool running = true;  ///< It is up and has a carrier.
 
   [[nodiscard]] bool ipv6() const { return address.find(':') != std::string::npos; }
   /// Whether the address is loopback or link-local.
@@ -26,8 +27,9 @@ struct Interface {
 bool passesFilter(std::string_view name, std::string_view filter, std::optional<int> port = std::nullopt);
 
 /// The interface that NCCL would bootstrap over, given NCCL_SOCKET_IFNAME and NCCL_SOCKET_FAMILY. Null if none matches.
+/// An unknown version, 0, is taken for the latest.
 const Interface* chooseInterface(const std::vector<Interface>& interfaces, const std::optional<std::string>& filter,
-                                 const std::optional<std::string>& family);
+                                 const std::optional<std::string>& family, int ncclVersion = 0);
 
 /// Where a host listens for the reachability test.
 struct Endpoint {
@@ -63,6 +65,7 @@ struct NetworkFacts {
   std::map<std::string, std::vector<Interface>> interfaces;  ///< By host, in the order in which NCCL sees them.
   size_t paths_tested = 0;                                   ///< Each direction counts as one path.
   std::vector<BlockedPath> blocked;
+  std::vector<std::string> untested;  ///< The hosts whose worker died or froze, so that their paths were not tested.
   std::map<std::string, std::string> working;  ///< If paths are blocked, each host's interface that all others reached.
 };
 

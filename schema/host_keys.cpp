@@ -15,10 +15,12 @@ Fields fieldsOf(GpuFacts& it) {
           {"mig_devices", it.mig_devices}, {"compute_mode", it.compute_mode}, {"virtualization", it.virtualization},
           {"memory_bytes", it.memory_bytes}, {"free_bytes", it.free_bytes}, {"ecc_errors", it.ecc_errors},
           {"remap_pending", it.remap_pending}, {"remap_failed", it.remap_failed}, {"nvlinks", it.nvlinks},
-          {"fabric", it.fabric}, {"multi_node_nvlink", it.multi_node_nvlink}, {"nvlink_domain", it.nvlink_domain}};
+          {"fabric", it.fabric}, {"multi_node_nvlink", it.multi_node_nvlink}, {"nvlink_domain", it.nvlink_domain},
+          {"mps_clients", it.mps_clients}};
 }
 Fields fieldsOf(Xid& it) {
-  return {{"code", it.code}, {"pci", it.pci}, {"age_seconds", it.age_seconds}, {"text", it.text}};
+  return {{"code", it.code}, {"pci", it.pci}, {"age_seconds", it.age_seconds}, {"text", it.text},
+          {"nonfatal", it.nonfatal}};
 }
 Fields fieldsOf(PciDevice& it) {
   return {{"address", it.address}, {"kind", it.kind}, {"parent", it.parent}, {"id", it.id}, {"numa", it.numa},
@@ -35,7 +37,7 @@ Fields fieldsOf(Gid& it) { return {{"index", it.index}, {"roce_v2", it.roce_v2},
 Fields fieldsOf(IbPort& it) {
   return {{"device", it.device}, {"port", it.port}, {"pci", it.pci}, {"roce", it.roce}, {"state", it.state},
           {"gbits", it.gbits}, {"netdev", it.netdev}, {"mtu", it.mtu}, {"gids", it.gids},
-          {"link_downed", it.link_downed}, {"symbol_errors", it.symbol_errors}};
+          {"link_downed", it.link_downed}, {"symbol_errors", it.symbol_errors}, {"efa", it.efa}};
 }
 Fields fieldsOf(Rdma& it) {
   return {{"ports", it.ports}, {"verbs_library", it.verbs_library}, {"verbs_devices", it.verbs_devices},
@@ -68,13 +70,15 @@ Fields fieldsOf(RankFacts& it) {
   return joined(fieldsOf(it.identity), {{"rank", it.rank}, {"host", it.host}, {"local_rank", it.local_rank},
           {"settings", it.settings}});
 }
-Fields fieldsOf(Interface& it) { return {{"name", it.name}, {"address", it.address}, {"mtu", it.mtu}}; }
+Fields fieldsOf(Interface& it) {
+  return {{"name", it.name}, {"address", it.address}, {"mtu", it.mtu}, {"running", it.running}};
+}
 Fields fieldsOf(BlockedPath& it) {
   return {{"from", it.from}, {"to", it.to}, {"interface", it.interface}, {"port", it.port}, {"result", it.result}};
 }
 Fields fieldsOf(NetworkFacts& it) {
   return {{"interfaces", it.interfaces}, {"paths_tested", it.paths_tested}, {"blocked", it.blocked},
-          {"working", it.working}};
+          {"working", it.working}, {"untested", it.untested}};
 }
 Fields fieldsOf(ThreadDump& it) {
   return {{"tid", it.tid}, {"name", it.name}, {"state", it.state}, {"wchan", it.wchan}, {"frames", it.frames}};

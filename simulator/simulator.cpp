@@ -37,7 +37,11 @@ void startDriver(const HostFacts& host, Identity& identity) {
       (libcuda->version != host.kernel_module && !contains(libcuda->path, "/compat/"))) {
     fail(803, "system has unsupported display driver / cuda driver combination");
   }
-  if (host.fabric_manager == false) fail(802, "system not yet initialized");
+  const auto unregistered = [](const GpuFacts& gpu) {
+    return gpu.fabric == FabricState::NotStarted || gpu.fabric == FabricState::InProgress;
+  };
+  if (host.fabric_manager == false || std::ranges::any_of(host.gpus, unregistered))
+    fail(802, "system not yet initialized");
 }
 
 /// Gives the devices that one entry of CUDA_VISIBLE_DEVICES names, or nothing if it is invalid.
@@ -70,17 +74,19 @@ std::vector<Visible> visibleDevices(const HostFacts& host, const std::optional<s
 }  // namespace
 
 std::optional<inventory::Machine> machine() {
-  const auto folder = readClusterView(currentEnvironment()).spec.machine;
-  if (!folder) return std::nullopt;
-  const inventory::SystemFiles files(*folder);
+  const ClusterView cluster = readClusterView(currentEnvironment());
+  if (!cluster.spec.machine) return std::nullopt;
+  const inventory::SystemFiles common(*cluster.spec.machine);
+  const inventory::SystemFiles files =
+      common.exists(cluster.host_name) ? inventory::SystemFiles(common.locate(cluster.host_name)) : common;
   return inventory::Machine{.files = files, .nvml = files.locate("/usr/lib/libnvidia-ml.so.1")};
 }
 
-void identifyOn(inventory::Machine machine, int localRank, Identity& identity) {
+HostFacts identifyOn(inventory::Machine machine, int localRank, Identity& identity) {
   // CUDA sees the GPUs that NVML lists, unless the folder has a second NVML for it. A stuck driver blocks CUDA forever.
   const std::string own = machine.files.locate("/usr/lib/cuda/libnvidia-ml.so.1");
   if (::access(own.c_str(), F_OK) == 0) machine.nvml = own;
-  const HostFacts host = inventory::inspectHost(machine);
+  HostFacts host = inventory::inspectHost(machine);
   while (host.nvml_hung) ::pause();
   identity.cuda_runtime = kCudaVersion;
   startDriver(host, identity);
@@ -92,6 +98,14 @@ void identifyOn(inventory::Machine machine, int localRank, Identity& identity) {
   identity.gpu_name = device.gpu->name;
   identity.gpu_uuid = device.uuid;
   identity.pci = device.gpu->pci;
+  return host;
+}
+
+double speedFactor(const HostFacts& host) {
+  constexpr double kModelledAs = 32;  // The modelled rates are those of PCIe 4 with 16 lanes.
+  double fastest = kModelledAs;
+  for (const GpuFacts& gpu : host.gpus) fastest = std::max({fastest, gpu.nvlinks.gbps, host.ratedPcieGbps(gpu.pci)});
+  return fastest / kModelledAs;
 }
 
 void checkSpec(const std::string& spec, std::optional<int> ranks) { parseSpec(spec, ranks); }

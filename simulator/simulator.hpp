@@ -25,10 +25,13 @@ Settings workerSettings(const std::string& spec, const Placement& placement);
 /// Tells a worker whether workerSettings were applied to it.
 bool active();
 std::unique_ptr<collectives::Device> makeDevice();
-/// Under `machine=DIR`, tells the inventory where to read the simulated host.
+/// Under `machine=DIR`, tells the inventory where to read the simulated host: in DIR/HOST if that exists, else in DIR.
 std::optional<inventory::Machine> machine();
 /// Finds a GPU as CUDA would with that machine's driver, and throws CUDA's error where it would not start.
-void identifyOn(inventory::Machine machine, int localRank, Identity& identity);
+/// Returns the host that it read.
+HostFacts identifyOn(inventory::Machine machine, int localRank, Identity& identity);
+/// How many times faster the modelled rates must be for a sound host to be as fast as its hardware is rated for.
+double speedFactor(const HostFacts& host);
 /// Describes any other simulated host, which has one idle GPU for each of its ranks.
 HostFacts inspectHost();
 

@@ -73,6 +73,15 @@ inline constexpr auto kCommunicationCauses = std::to_array<Cause>({
     {"ib-link", Scope::Link, "An InfiniBand or RoCE link is down or flaps",
      "A port error comes first, and transfers on other hosts then exhaust their retries.",
      "repair the cable or port of that link; until then, leave the device out with NCCL_IB_HCA"},
+    {"rdma-ports-missing", Scope::Host, "Fewer RDMA ports are active than expected",
+     "A host has fewer active ports than --expect-rdma-ports asks for. NCCL uses the others without a word.",
+     "look at ibstat; check the cable and the switch port of a port that is down, and lspci for a missing card"},
+    {"rdma-untested", Scope::Config, "RDMA ports were not tested",
+     "NCCL uses them only between hosts, and only while they are active.",
+     "to test them, run on two or more hosts; to have a port that is down count as a fault, add --expect-rdma-ports"},
+    {"network-untested", Scope::Fabric, "Some TCP paths were not tested",
+     "A worker died or froze while preflight connected the hosts to each other. The paths between other hosts count.",
+     "run it again"},
 });
 
 }  // namespace ncclprobe::knowledge

@@ -10,6 +10,13 @@ inline constexpr auto kPlatformCauses = std::to_array<Cause>({
      "A lost GPU, an Xid that points to hardware, uncorrectable ECC errors or dead NVLinks. CUDA_VISIBLE_DEVICES "
      "does not hide a lost GPU from NCCL.",
      "reboot; if it comes back, reseat or replace the hardware, and send nvidia-bug-report.sh to the vendor"},
+    {"nvlink-missing", Scope::Link, "GPUs have fewer NVLinks than their twins",
+     "NCCL leaves out inactive links without a word, and takes PCIe if none is left. Everything passes, only slower.",
+     "look at nvidia-smi nvlink -s; if these GPUs should have those links, reset them, then reseat their bridges"},
+    {"still-starting", Scope::Host, "The host is still starting",
+     "In the first ten minutes after boot, the driver, Fabric Manager and the RDMA ports may not be up yet. Later, the "
+     "same signs are a fault.",
+     "run it again in a few minutes"},
     {"gpu-out-of-memory", Scope::Application, "The GPU has no memory left for NCCL",
      "NCCL allocates buffers when it connects, which can be long after the framework has taken the memory.",
      "leave a few GB free, or lower NCCL_BUFFSIZE or NCCL_MAX_NCHANNELS"},
@@ -49,6 +56,9 @@ inline constexpr auto kPlatformCauses = std::to_array<Cause>({
     {"peers-hidden", Scope::Config, "The scheduler hides a host's GPUs from each other",
      "With one GPU in each cgroup, NCCL cannot use P2P or NVLink between them.",
      "in Slurm, use --gpus-per-node instead of --gpus-per-task"},
+    {"xids-unread", Scope::Host, "The kernel's log was not read",
+     "The driver reports hardware faults there as Xids. Many hosts let only root read /dev/kmsg.",
+     "run sudo dmesg | grep Xid on the host"},
 });
 
 }  // namespace ncclprobe::knowledge

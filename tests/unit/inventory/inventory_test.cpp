@@ -120,12 +120,41 @@ TEST_F(Inventory, KeepsTheLatestXidOfEachKindWithHardwareFirst) {
         "4,1,100000000,-;NVRM: Xid (PCI:0000:3B:00): 79, pid=1, GPU has fallen off the bus.\n"
         "4,2,400000000,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=2, GPU has fallen off the bus.\n"
         "4,5,950000000,-;NVRM: Xid (PCI:0000:3b:00): 145, RLW_RXPIPE Nonfatal XC0 i0 Link 03\n"
+        "4,7,200000000,-;NVRM: Xid (PCI:0000:3b:00): 145, RLW_RXPIPE Fatal XC0 i0 Link 03\n"
         "4,6,300000000,-;NVRM: Xid (PCI:0000:3b:00): 146, TLW_RX Fatal XC0 i0 Link 03\n"
         "4,3,900000000,-;NVRM: Xid (PCI:0000:3b:00): 31, pid=3, MMU Fault\n6,4,900000001,-;eth0: up");
   const std::vector<Xid> xids = inspect().xids.value();
-  ASSERT_EQ(xids.size(), 3U);
+  ASSERT_EQ(xids.size(), 5U);
   EXPECT_EQ(xids[1].code, 146);
+  EXPECT_EQ(std::tuple(xids[2].code, xids[2].nonfatal, xids[3].code, xids[3].nonfatal),
+            std::tuple(145, false, 145, true));
   EXPECT_EQ(std::tuple(xids[0].code, xids[0].pci, xids[0].age_seconds), std::tuple(79, "0000:3b:00.0", 600));
+}
+
+TEST_F(Inventory, ReadsWhatTheHardwareIsRatedFor) {
+  write("proc/uptime", "20.50 80.00");
+  addDevice("0000:3b:00.0", "0x10de", "0x030200");
+  write("sys/bus/pci/devices/0000:3b:00.0/current_link_speed", "Unknown");
+  write("sys/bus/pci/devices/0000:3b:00.0/max_link_speed", "32.0 GT/s PCIe");
+  for (const char* library : {TEST_NVML_V1, TEST_NVML_V3}) {
+    const HostFacts host = inspect(installNvml(library, "B200;switched=1;links=18;links-down=2;link-mbps=50000\nA100"));
+    EXPECT_EQ(host.uptime_seconds, 20.5);
+    EXPECT_EQ(std::tuple(host.pci.at(0).speed, host.pci.at(0).max_speed), std::tuple(0, 32));
+    const NvLinks& links = host.gpus.at(0).nvlinks;
+    EXPECT_EQ(std::tuple(links.to_switches, links.inactive, links.gbps), std::tuple(16, 2, 800));
+    EXPECT_EQ(host.gpus.at(1).nvlinks.gbps, 0);
+  }
+}
+
+TEST_F(Inventory, ReadsTheNvLinkDomainOnlyWhereItSpansHosts) {
+  const HostFacts host = inspect(installNvml(TEST_NVML_V3, "GB200;fabric=3;cluster=0xa1;clique=7\nH100;fabric=3"));
+  EXPECT_EQ(host.gpus.at(0).nvlink_domain, "000000000000000000000000000000a1.7");
+  EXPECT_EQ(host.gpus.at(1).nvlink_domain, "");
+}
+
+TEST_F(Inventory, CountsMpsClientsIfTheDriverCan) {
+  EXPECT_EQ(inspect(installNvml(TEST_NVML_V3, "A100;mps-clients=2")).gpus.at(0).mps_clients, 2);
+  EXPECT_EQ(inspect(installNvml(TEST_NVML_V1, "A100;mps-clients=2")).gpus.at(0).mps_clients, std::nullopt);
 }
 
 TEST(Loader, FindsTheCLibraryInThisHostsCache) {

@@ -1,13 +1,16 @@
 // A stand-in NVML. Each line of the file "nvml" beside it is a GPU: its name, then ";KEY=VALUE" items.
+// The first item with a key counts, and a negative value makes the query unsupported.
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -53,6 +56,32 @@ int answer(Value* target, int value) {
   *target = static_cast<Value>(value);
   return 0;
 }
+
+int listProcesses(Device* gpu, const std::string& key, unsigned* count, Process* processes) {
+  const unsigned room = *count;
+  if (const int result = answer(count, gpu->number(key))) return result;
+  if (room < *count) return kInsufficientSize;
+  const uint64_t bytes = gpu->number("process-kib", 4) * uint64_t{1024};
+  for (unsigned i = 0; i < *count; ++i) processes[i] = {.pid = 100 + i, .memory_bytes = i == 1 ? UINT64_MAX : bytes};
+  return 0;
+}
+
+struct Field {
+  unsigned id;
+  unsigned scope;
+  int64_t timestamp;
+  int64_t latency;
+  int type;
+  int result;
+  unsigned value;
+};
+
+struct Fabric {
+  std::array<unsigned char, 16> cluster;
+  int status;
+  unsigned clique;
+  unsigned char state;
+};
 
 int describeBus(unsigned* pci, int bus) {
   std::memset(pci, 0, 68);
@@ -106,7 +135,32 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device* gpu, unsigned index, Device** pa
 }
 
 int nvmlDeviceGetNvLinkState(Device* gpu, unsigned link, unsigned* up) {
-  return answer(up, link >= 12 ? -1 : gpu->number("bridged-to") != 0 ? 1 : 0);
+  if (std::cmp_greater_equal(link, gpu->number("links", 12))) return kNotSupported;
+  const bool wired = gpu->number("bridged-to") != 0 || gpu->number("switched") != 0;
+  return answer(up, wired && std::cmp_greater_equal(link, gpu->number("links-down")) ? 1 : 0);
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(Device* gpu, unsigned /*link*/, unsigned* type) {
+  return answer(type, gpu->number("switched") != 0 ? 2 : 0);
+}
+
+int nvmlDeviceGetFieldValues(Device* gpu, int /*count*/, Field* field) {
+  constexpr unsigned kSpeed = PROCESS_LIST_VERSION > 1 ? 164 : 90;
+  field->type = 1;
+  field->result = answer(&field->value, field->id == kSpeed ? gpu->number("link-mbps", -1) : -1);
+  return 0;
+}
+
+int nvmlDeviceGetGpuFabricInfo(Device* gpu, Fabric* fabric) {
+  *fabric = {.status = gpu->number("fabric-error"), .clique = static_cast<unsigned>(gpu->number("clique"))};
+  fabric->cluster.back() = static_cast<unsigned char>(gpu->number("cluster"));
+  return answer(&fabric->state, gpu->number("fabric", -1));
+}
+
+int nvmlDeviceGetComputeMode(Device* gpu, unsigned* mode) { return answer(mode, gpu->number("compute-mode", -1)); }
+
+int nvmlDeviceGetTotalEccErrors(Device* gpu, int /*kind*/, int /*counter*/, uint64_t* count) {
+  return answer(count, gpu->number("ecc-errors", -1));
 }
 
 int nvmlDeviceGetNvLinkRemotePciInfo_v2(Device* gpu, unsigned /*link*/, unsigned* pci) {
@@ -118,11 +172,13 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Device* gpu, unsigned* count, Proces
 #else
 int nvmlDeviceGetComputeRunningProcesses(Device* gpu, unsigned* count, Process* processes) {
 #endif
-  const unsigned room = *count;
-  if (const int result = answer(count, gpu->number("processes"))) return result;
-  if (room < *count) return kInsufficientSize;
-  for (unsigned i = 0; i < *count; ++i) processes[i] = {.pid = 100 + i, .memory_bytes = i == 1 ? UINT64_MAX : 4096};
-  return 0;
+  return listProcesses(gpu, "processes", count, processes);
 }
+
+#if PROCESS_LIST_VERSION > 1
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(Device* gpu, unsigned* count, Process* processes) {
+  return listProcesses(gpu, "mps-clients", count, processes);
+}
+#endif
 }
 #pragma GCC visibility pop

@@ -44,30 +44,42 @@ void finishUnlessGrouped(ThreadState& thread, int result) {
   thread.group = 0;
 }
 
+void afterCreation(ThreadState& thread, int result) {
+  if (thread.depth > 0 && (result == kSuccess || result == kInProgress))
+    record(false, [&](Recorder& recorder) { recorder.noteInitReturn(thread.group); });
+  finishUnlessGrouped(thread, result);
+}
+
 /// Intercepts a call that NCCL can defer until the end of its group.
-template <typename Real, typename Begin>
-int operation(Real real, Begin begin) {
+template <typename Real, typename Begin, typename After>
+int operation(Real real, Begin begin, After after) {
   const auto before = [&](ThreadState& thread) {
     record(true, [&](Recorder& recorder) {
       if (thread.group == 0) thread.group = recorder.newGroup();
       begin(recorder, thread);
     });
   };
-  return intercept(real, before, finishUnlessGrouped);
+  return intercept(real, before, after);
 }
 
 template <typename Real>
 int call(Real real, Handle comm, const Arguments& arguments) {
-  return operation(real, [&](Recorder& recorder, const ThreadState& thread) {
-    recorder.beginCall(thread.group, thread.depth > 0, comm, arguments);
-  });
+  return operation(
+      real,
+      [&](Recorder& recorder, const ThreadState& thread) {
+        recorder.beginCall(thread.group, thread.depth > 0, comm, arguments);
+      },
+      finishUnlessGrouped);
 }
 
 template <typename Real>
 int create(Real real, const CreationRequest& request) {
-  return operation(real, [&](Recorder& recorder, const ThreadState& thread) {
-    if (request.result != nullptr) recorder.beginCreation(thread.group, request);
-  });
+  return operation(
+      real,
+      [&](Recorder& recorder, const ThreadState& thread) {
+        if (request.result != nullptr) recorder.beginCreation(thread.group, request);
+      },
+      afterCreation);
 }
 
 CreationRequest byInit(const UniqueId& id, int rank, int size, Handle* result) {
@@ -116,12 +128,15 @@ int ncclCommInitRankScalable(Handle* comm, int size, int rank, int idCount, Uniq
 }
 
 int ncclCommInitAll(Handle* comms, int size, const int* devices) {
-  return operation(REAL(ncclCommInitAll, comms, size, devices), [&](Recorder& recorder, const ThreadState& thread) {
-    const uint64_t seed = mixHash(getpid(), std::chrono::system_clock::now().time_since_epoch().count());
-    for (int rank = 0; comms != nullptr && rank < std::min<int>(size, kMostCommunicators); ++rank) {
-      recorder.beginCreation(thread.group, {.seed = seed, .rank = rank, .size = size, .result = comms + rank});
-    }
-  });
+  return operation(
+      REAL(ncclCommInitAll, comms, size, devices),
+      [&](Recorder& recorder, const ThreadState& thread) {
+        const uint64_t seed = mixHash(getpid(), std::chrono::system_clock::now().time_since_epoch().count());
+        for (int rank = 0; comms != nullptr && rank < std::min<int>(size, kMostCommunicators); ++rank) {
+          recorder.beginCreation(thread.group, {.seed = seed, .rank = rank, .size = size, .result = comms + rank});
+        }
+      },
+      afterCreation);
 }
 
 int ncclCommSplit(Handle comm, int colour, int key, Handle* part, void* config) {

@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -103,7 +104,8 @@ struct Process {
   std::mutex starting;
   std::atomic<bool> started = false;
   std::atomic<Recorder*> recorder = nullptr;
-  int socket = -1;  ///< It stays open, so that its closing tells `watch` when this process died.
+  int socket = -1;         ///< It stays open, so that its closing tells `watch` when this process died.
+  ino_t socket_inode = 0;  ///< The job may close the socket, and get its number again for a file of its own.
   bool has_handlers = false;
 };
 
@@ -112,9 +114,14 @@ Process& process() {
   return state;
 }
 
+ino_t inodeOf(int socket) {
+  struct stat status {};
+  return fstat(socket, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
 /// A child must not write to its parent's record. If it uses NCCL itself, it gets its own.
 void resetInChild() {
-  if (process().socket >= 0) close(process().socket);
+  if (process().socket >= 0 && inodeOf(process().socket) == process().socket_inode) close(process().socket);
   new (&process()) Process{.has_handlers = true};
 }
 
@@ -127,6 +134,7 @@ void startRecorder(Process& state) {
   if (state.started) return;
   const char* name = std::getenv(kSocketVariable);
   state.socket = name == nullptr ? -1 : connectTo(name);
+  state.socket_inode = inodeOf(state.socket);
   SharedRecord* memory = state.socket < 0 ? nullptr : shareRecord(state.socket);
   if (state.socket >= 0 && !state.has_handlers) {
     pthread_atfork(nullptr, nullptr, resetInChild);

@@ -94,7 +94,9 @@ constexpr std::array<std::string_view, 12> kTypes{"ncclInt8",    "ncclUint8",   
                                                   "ncclInt64",   "ncclUint64",   "ncclFloat16",    "ncclFloat32",
                                                   "ncclFloat64", "ncclBfloat16", "ncclFloat8e4m3", "ncclFloat8e5m2"};
 
-Arguments argumentsOf(std::string_view function, size_t count, std::string_view type, int peer, void* stream) {
+Arguments argumentsOf(const char* functionName, size_t count, const char* typeName, int peer, void* stream) {
+  const std::string_view function = functionName != nullptr ? functionName : "";
+  const std::string_view type = typeName != nullptr ? typeName : "";
   const auto kind = static_cast<Function>(std::ranges::find(kFunctions, function) - kFunctions.begin());
   const auto* known = std::ranges::find(kTypes, type);
   const bool rootless = kind == Function::AllReduce || kind == Function::AllGather || kind == Function::ReduceScatter;

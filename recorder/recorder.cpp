@@ -2,10 +2,19 @@
 
 #include <algorithm>
 
+#include "recorder/job_memory.hpp"
+
 namespace ncclprobe::recorder {
 namespace {
 
 constexpr int kNoColour = -1;
+/// From NCCL 2.21 on, a live communicator begins with this number.
+constexpr uint64_t kCommunicatorMagic = 0x0280028002800280;
+
+Handle handleAt(const Handle* place) { return reinterpret_cast<Handle>(peekWord(place).value_or(0)); }
+
+/// NCCL keeps a child's handle null until the child is complete.
+bool isUnfilled(const Handle* place) { return peekWord(place) == uint64_t{0}; }
 
 }  // namespace
 
@@ -29,28 +38,69 @@ void Recorder::beginCreation(GroupId group, const CreationRequest& request) {
   if (const int index = writer_.beginCreation(entry); index >= 0) creations_.push_back({group, index, request});
 }
 
+void Recorder::noteInitReturn(GroupId group) {
+  const Lock lock(mutex_);
+  for (OpenCreation& creation : creations_) {
+    if (creation.group == group && creation.request.kind == CreationRequest::Kind::Init && creation.handle == nullptr)
+      creation.handle = handleAt(creation.request.result);
+  }
+}
+
+/// NCCL is asked about the handle only if it is known to be `alive`.
+void Recorder::enter(Lock& lock, const OpenCreation& creation, bool alive) {
+  indices_[creation.handle] = creation.index;
+  const CreationRequest& request = creation.request;
+  if (!alive || request.rank_of == nullptr || request.size_of == nullptr) return;
+  CommunicatorEntry& entry = writer_.communicator(creation.index);
+  lock.unlock();
+  request.rank_of(creation.handle, &entry.rank);
+  request.size_of(creation.handle, &entry.size);
+  lock.lock();
+}
+
 template <typename Chosen>
 void Recorder::endCreations(Lock& lock, int result, Chosen chosen) {
   for (auto found = creations_.end(); (found = std::ranges::find_if(creations_, chosen)) != creations_.end();) {
     const OpenCreation creation = *found;
     creations_.erase(found);
-    const CreationRequest& request = creation.request;
-    CommunicatorEntry& entry = writer_.communicator(creation.index);
-    Handle handle = creation.handle;
-    if (handle == nullptr && result == kSuccess && request.colour != kNoColour) handle = *request.result;
-    if (result == kSuccess && handle != nullptr) {
-      indices_[handle] = creation.index;
-      if (request.rank_of != nullptr && request.size_of != nullptr) {
-        lock.unlock();
-        request.rank_of(handle, &entry.rank);
-        request.size_of(handle, &entry.size);
-        lock.lock();
-      }
+    if (result == kSuccess && creation.handle != nullptr) {
+      enter(lock, creation, true);
     } else {
-      entry.closed = 1;
+      writer_.communicator(creation.index).closed = 1;
     }
     writer_.endCreation(creation.index, result == kSuccess ? Creation::Returned : Creation::Failed);
   }
+}
+
+/// Ends non-blocking splits and shrinks, and copies their handles. A job may wait for the handle itself and then reuse
+/// its place, so what stands there counts only if it points to a communicator, or once the job passes it to NCCL.
+template <typename Chosen>
+void Recorder::endChildren(Lock& lock, Handle closing, Chosen chosen) {
+  const auto ends = [&](const OpenCreation& creation) { return creation.pendingChild() && chosen(creation); };
+  for (auto found = creations_.end(); (found = std::ranges::find_if(creations_, ends)) != creations_.end();) {
+    OpenCreation child = *found;
+    creations_.erase(found);
+    child.handle = handleAt(child.request.result);
+    if (child.handle != closing && !indices_.contains(child.handle) && peekWord(child.handle) == kCommunicatorMagic) {
+      enter(lock, child, true);
+    } else {
+      unconfirmed_.push_back(child);
+    }
+    writer_.endCreation(child.index, Creation::Returned);
+  }
+}
+
+/// The job has passed NCCL a handle that is not known. It may be that of a non-blocking split or shrink.
+void Recorder::enterChild(Lock& lock, Handle handle, bool alive) {
+  endChildren(lock, alive ? nullptr : handle, [](const OpenCreation& one) { return !isUnfilled(one.request.result); });
+  const auto found = std::ranges::find_if(unconfirmed_, [&](const OpenCreation& child) {
+    return handle == (child.handle != nullptr ? child.handle : handleAt(child.request.result));
+  });
+  if (found == unconfirmed_.end() || indices_.contains(handle)) return;
+  OpenCreation child = *found;
+  unconfirmed_.erase(found);
+  child.handle = handle;
+  enter(lock, child, alive);
 }
 
 /// One event for each communicator is enough, because NCCL makes all streams of a group wait for all of its work.
@@ -73,13 +123,14 @@ void Recorder::endCalls(Lock& lock, int result, Chosen chosen) {
 
 /// When the job uses a non-blocking communicator, its creation must have finished, so that is recorded here.
 int Recorder::indexOf(Lock& lock, Handle handle) {
+  if (handle == nullptr) return -1;
+  endChildren(lock, nullptr,
+              [&](const OpenCreation& one) { return one.request.parent == handle && !isUnfilled(one.request.result); });
   auto found = indices_.find(handle);
-  if (found == indices_.end() && handle != nullptr) {
-    endCreations(lock, kSuccess, [&](const OpenCreation& creation) {
-      return creation.deferred && handle == (creation.handle != nullptr ? creation.handle : *creation.request.result);
-    });
-    found = indices_.find(handle);
-  }
+  if (found != indices_.end()) return found->second;
+  endCreations(lock, kSuccess, [&](const OpenCreation& one) { return one.deferred && one.handle == handle; });
+  if (!indices_.contains(handle)) enterChild(lock, handle, true);
+  found = indices_.find(handle);
   return found == indices_.end() ? -1 : found->second;
 }
 
@@ -98,16 +149,17 @@ CallId Recorder::beginCall(GroupId group, bool grouped, Handle handle, const Arg
 void Recorder::finish(GroupId group, int result) {
   Lock lock(mutex_);
   const auto ours = [&](const auto& begun) { return begun.group == group; };
-  if (result != kInProgress) {
-    endCreations(lock, result, ours);
-    return endCalls(lock, result, ours);
-  }
-  endCreations(lock, kSuccess, [&](const OpenCreation& one) { return ours(one) && one.request.colour == kNoColour; });
   for (OpenCreation& creation : creations_) {
-    if (!ours(creation)) continue;
-    creation.deferred = true;
-    creation.handle = *creation.request.result;  // For a split it is still null.
+    if (!ours(creation) || creation.request.colour == kNoColour || (result != kSuccess && result != kInProgress))
+      continue;
+    const bool child = creation.request.kind != CreationRequest::Kind::Init;
+    if (creation.handle == nullptr && !(child && result == kInProgress)) creation.handle = *creation.request.result;
+    // Outside a group, a non-blocking split returns success and no handle.
+    creation.deferred = result == kInProgress || (child && creation.handle == nullptr);
   }
+  endCreations(lock, result == kInProgress ? kSuccess : result,
+               [&](const OpenCreation& creation) { return ours(creation) && !creation.deferred; });
+  if (result != kInProgress) return endCalls(lock, result, ours);
   for (OpenCall& call : open_) call.deferred |= ours(call);
 }
 
@@ -119,6 +171,7 @@ void Recorder::noteState(Handle handle, int state) {
       return creation.deferred && (creation.handle == handle || creation.request.parent == handle);
     });
   }
+  endChildren(lock, nullptr, [&](const OpenCreation& child) { return child.request.parent == handle; });
   const int index = indexOf(lock, handle);
   endCalls(lock, state, [&](const OpenCall& call) { return call.deferred && call.id.communicator == index; });
   // After an error NCCL's kernels give up, which an event would show as success.
@@ -128,6 +181,7 @@ void Recorder::noteState(Handle handle, int state) {
 void Recorder::close(Handle handle, CallState unfinished) {
   if (handle == nullptr) return;
   Lock lock(mutex_);
+  enterChild(lock, handle, false);
   endCreations(lock, unfinished == CallState::Abandoned ? kInternalError : kSuccess, [&](const OpenCreation& creation) {
     return creation.deferred && (creation.handle == handle || creation.request.parent == handle);
   });

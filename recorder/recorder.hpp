@@ -24,7 +24,7 @@ struct CreationRequest {
   Handle parent = nullptr;
   int colour = 0;
   int key = 0;
-  Handle* result = nullptr;
+  Handle* result = nullptr;  ///< The job may free this place as soon as NCCL has filled it.
   /// Asks NCCL for the rank and size of a communicator that is ready.
   int (*rank_of)(Handle, int*) = nullptr;
   int (*size_of)(Handle, int*) = nullptr;
@@ -37,6 +37,8 @@ class Recorder {
 
   GroupId newGroup() { return ++lastGroup_; }
   void beginCreation(GroupId group, const CreationRequest& request);
+  /// Copies the handles that an init has just given. In a group, their place may be gone by the group's end.
+  void noteInitReturn(GroupId group);
   /// Returns a call numbered 0 if the communicator is not known.
   CallId beginCall(GroupId group, bool grouped, Handle handle, const Arguments& arguments);
   /// Notes that NCCL has returned from all the calls of this group.
@@ -61,6 +63,8 @@ class Recorder {
     CreationRequest request;
     Handle handle = nullptr;
     bool deferred = false;  ///< NCCL has returned, and continues in the background.
+
+    [[nodiscard]] bool pendingChild() const { return deferred && request.kind != CreationRequest::Kind::Init; }
   };
   struct OpenCall {
     GroupId group;
@@ -70,6 +74,10 @@ class Recorder {
   };
 
   int indexOf(Lock& lock, Handle handle);
+  void enter(Lock& lock, const OpenCreation& creation, bool alive);
+  template <typename Chosen>
+  void endChildren(Lock& lock, Handle closing, Chosen chosen);
+  void enterChild(Lock& lock, Handle handle, bool alive);
   template <typename Chosen>
   void endCreations(Lock& lock, int result, Chosen chosen);
   template <typename Chosen>
@@ -82,6 +90,8 @@ class Recorder {
   std::unordered_map<Handle, int> indices_;
   std::map<std::pair<uint64_t, int>, uint64_t> uses_;  ///< How often each rank has used each seed.
   std::vector<OpenCreation> creations_;
+  /// Splits that have ended, and whose handle is not known to be one until the job uses it.
+  std::vector<OpenCreation> unconfirmed_;
   std::vector<OpenCall> open_;
 };
 

@@ -1,5 +1,5 @@
 ncclprobe_unit_tests(recorder ncclprobe_evidence event_driver)
-foreach(name completion_tracker record_writer recorder)
+foreach(name completion_tracker job_memory record_writer recorder)
   target_sources(recorder_tests PRIVATE ${PROJECT_SOURCE_DIR}/recorder/${name}.cpp)
 endforeach()
 ncclprobe_compile_by_folder(recorder_tests)

@@ -2,6 +2,7 @@
 #include "recorder/recorder.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -254,6 +255,101 @@ TEST_F(Recording, FollowsNonBlockingCreations) {
   EXPECT_EQ(process.read().memberships.at(0).creation, Creation::Returned);
   EXPECT_EQ(process.read().memberships.at(1).creation, Creation::Failed);
   EXPECT_EQ(process.memory.header.creating, 0U);
+}
+
+/// A non-blocking split, whose handle NCCL puts later into a page that the job may unmap.
+class LateSplit : public Recording {
+ protected:
+  static constexpr uint64_t kLive = 0x0280028002800280;
+  static constexpr uint64_t kLiveInOldNccl = 1;
+
+  /// Like NCCL, it reads the communicator, and so it faults on anything else.
+  static int answer(Handle handle, int* result) {
+    EXPECT_NE(*static_cast<uint64_t*>(handle), 0U) << "NCCL was asked about a destroyed communicator";
+    *result = 1;
+    return kSuccess;
+  }
+
+  void split(int result) {
+    place = static_cast<Handle*>(mmap(nullptr, sizeof(Handle), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0));
+    const GroupId group = process.recorder.newGroup();
+    process.recorder.beginCreation(group, {.kind = CreationRequest::Kind::Split,
+                                           .parent = world,
+                                           .result = place,
+                                           .rank_of = answer,
+                                           .size_of = [](Handle, int* size) { return *size = 2; }});
+    process.recorder.finish(group, result);
+    EXPECT_EQ(process.memory.header.creating, 1U);
+  }
+
+  void freePlace() { mprotect(place, sizeof(Handle), PROT_NONE); }
+
+  Process& process = start();
+  Handle world = process.init();
+  Handle* place = nullptr;
+};
+
+TEST_F(LateSplit, KeepsItsCallsAfterTheJobFreesThePlace) {
+  std::list<uint64_t> children;
+  for (const int result : {kInProgress, kSuccess}) {
+    for (const uint64_t start : {kLive, kLiveInOldNccl}) {
+      split(result);
+      Handle child = *place = &children.emplace_back(start);
+      process.recorder.noteState(world, kSuccess);
+      EXPECT_EQ(process.memory.header.creating, 0U) << "a child that is never used must not look hung";
+      EXPECT_EQ(process.read().memberships.back().rank, start == kLive ? 1 : -1);
+      freePlace();
+      process.call(child, allReduceOf(8));
+      EXPECT_EQ(process.read().memberships.back().issued, 1U);
+      EXPECT_EQ(process.read().memberships.back().rank, 1);
+    }
+  }
+}
+
+TEST_F(LateSplit, IsFoundAtItsFirstUseIfTheParentIsNeverAsked) {
+  uint64_t child = kLiveInOldNccl;
+  split(kSuccess);
+  *place = &child;
+  process.call(&child, allReduceOf(8));
+  EXPECT_EQ(process.read().memberships.at(1).issued, 1U);
+}
+
+TEST_F(LateSplit, SurvivesAPlaceThatIsFreedOrReusedBeforeTheParentIsAsked) {
+  uint64_t child = kLive;
+  for (const bool freed : {true, false}) {
+    split(kInProgress);
+    *place = reinterpret_cast<Handle>(0x10);
+    if (freed) freePlace();
+    process.call(&child, allReduceOf(8));
+    process.recorder.noteState(world, kSuccess);
+    EXPECT_EQ(process.memory.header.creating, 0U);
+  }
+  process.recorder.close(world, CallState::Unknown);
+  EXPECT_EQ(process.memory.header.unrecorded, 2U);
+}
+
+TEST_F(LateSplit, IsNotAskedAboutOnceItIsDestroyed) {
+  uint64_t child = 0;
+  split(kInProgress);
+  *place = &child;
+  process.recorder.close(&child, CallState::Unknown);
+  process.recorder.close(world, CallState::Unknown);
+  EXPECT_TRUE(process.read().memberships.at(1).closed);
+}
+
+TEST_F(Recording, KeepsTheHandlesOfGroupedInitsThatShareOnePlace) {
+  Process& process = start();
+  const std::array handles{process.newHandle(), process.newHandle()};
+  Handle place = nullptr;
+  const GroupId group = process.recorder.newGroup();
+  for (const int rank : {0, 1}) {
+    process.recorder.beginCreation(group, {.seed = 42, .rank = rank, .size = 2, .result = &place});
+    place = handles.at(rank);
+    process.recorder.noteInitReturn(group);
+  }
+  process.recorder.finish(group, kSuccess);
+  for (Handle handle : handles) process.call(handle, allReduceOf(8));
+  EXPECT_EQ(each(process.read(), &Call::communicator), (std::vector<size_t>{0, 1}));
 }
 
 TEST_F(Recording, TakesFromTheProfilerOnlyWhatThePreloadMisses) {

@@ -21,7 +21,8 @@ struct RankFacts {
   [[nodiscard]] std::optional<std::string> setting(const std::string& key) const;
   /// Which of its host's interfaces its NCCL would bootstrap over; null if none.
   [[nodiscard]] const Interface* chosenInterface(const std::vector<Interface>& interfaces) const {
-    return chooseInterface(interfaces, setting("NCCL_SOCKET_IFNAME"), setting("NCCL_SOCKET_FAMILY"));
+    return chooseInterface(interfaces, setting("NCCL_SOCKET_IFNAME"), setting("NCCL_SOCKET_FAMILY"),
+                           identity.nccl_version);
   }
 };
 

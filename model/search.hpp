@@ -24,7 +24,8 @@ struct Workaround {
   std::vector<std::string> transports;
   std::optional<double> busbw;
   int passes = 0;
-  double luck = 1;  ///< An upper bound on the odds that a change without effect would have looked this good.
+  double luck = 1;   ///< An upper bound on the odds that a change without effect would have looked this good.
+  std::string cost;  ///< What it costs in speed, or why that is unknown.
 };
 
 enum class CulpritKind {

@@ -77,7 +77,8 @@ Fields fieldsOf(Tally& it) { return {{"runs", it.runs}, {"failures", it.failures
 Fields fieldsOf(Workaround& it) {
   return {{"env", it.change.settings}, {"per_host", it.change.per_host}, {"nccl_lib", it.change.nccl_lib},
           {"switches", it.switches}, {"confidence", it.confidence}, {"caveats", it.caveats},
-          {"transports", it.transports}, {"busbw", it.busbw}, {"passes", it.passes}, {"luck", it.luck}};
+          {"transports", it.transports}, {"busbw", it.busbw}, {"passes", it.passes}, {"luck", it.luck},
+          {"cost", it.cost}};
 }
 Fields fieldsOf(Culprit& it) {
   return {{"kind", it.kind}, {"ranks", it.ranks}, {"hosts", it.hosts}, {"links", it.links},

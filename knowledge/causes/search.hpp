@@ -56,6 +56,9 @@ inline constexpr auto kSearchCauses = std::to_array<Cause>({
      "Speed is judged against like groups of ranks, against the hardware's rating, and against --min-busbw. Without "
      "the last two, a system whose parts are all slow looks sound.",
      "pass --min-busbw with a figure from a run that is known to be good"},
+    {"setting-limits-search", Scope::Config, "A setting of yours kept the search from trying alternatives",
+     "Advice only ever narrows your own settings, so the search did not try what they rule out.",
+     "if you do not know why the setting is there, ask who set it; if it is safe to drop, run again without it"},
     {"setting-cures", Scope::Config, "NCCL fails unless one of its features is changed",
      "A protocol, algorithm, memory mode or NIC choice fails here. The setting is a workaround, not the cause.",
      "keep the setting, try a newer NCCL and driver, and send this report to NVIDIA"},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/text.hpp"
 #include "evidence/fields.hpp"
@@ -70,11 +71,24 @@ int FactCollector::processOf(std::string_view hostAndPid) {
   const auto added = numbers_.add(hostAndPid);
   if (!added) return -1;
   processes_.push_back({std::string(upTo(hostAndPid, ":"))});
-  noteHost(processes_.back().host);
   return *added;
 }
 
+/// The first line of a process may have had other output run into its host's name. A name that never joined a
+/// communicator is taken for such a one if it ends in the name of a process that did, the pid included.
+void FactCollector::joinGluedNames() {
+  for (int number = 0; number < std::ssize(processes_); ++number) {
+    Process& process = processes_[number];
+    const std::string_view name = numbers_[number];
+    const size_t known = process.ranks == 0 ? knownEnd(name.substr(1)) : 0;
+    if (known == 0) continue;
+    const Process& real = processes_[numbers_.find(name.substr(name.size() - known)).value_or(number)];
+    if (real.ranks > 0) process = {real.host, real.rank};
+  }
+}
+
 void FactCollector::noteRank(const Line& line, int rank, int ranks) {
+  recognise();
   if (rank < 0 || rank >= kMostRanks || ranks > kMostRanks) return;
   facts_.world_size = std::max(facts_.world_size, ranks);
   ranks_.insert(rank);
@@ -113,13 +127,18 @@ void FactCollector::count(Tallies& tallies, std::string_view value, const Line& 
   count(found->second, line);
 }
 
-void FactCollector::note(Sign sign, const Line& line) { count(signs_.at(sign.row()), line); }
+void FactCollector::note(Sign sign, const Line& line) {
+  recognise();
+  count(signs_.at(sign.row()), line);
+}
 
 void FactCollector::note(Trait trait, std::string_view value, const Line& line) {
+  if (!value.empty()) recognise();
   count(traits_.at(static_cast<size_t>(trait)), value, line);
 }
 
 void FactCollector::noteSetting(std::string_view variable, std::string_view value, const Line& line) {
+  recognise();
   auto found = settings_.find(variable);
   if (found == settings_.end()) {
     const std::string assignment = std::string(variable) + "=x";
@@ -131,6 +150,7 @@ void FactCollector::noteSetting(std::string_view variable, std::string_view valu
 }
 
 void FactCollector::noteCopy(const PeerCopy& copy) {
+  recognise();
   const auto same = [&](const PeerCopy& known) { return known.link == copy.link && known.wrong == copy.wrong; };
   if (facts_.copies.size() < kMostCopies && std::ranges::none_of(facts_.copies, same)) facts_.copies.push_back(copy);
 }
@@ -173,6 +193,10 @@ FactCollector::Tally FactCollector::withoutSetting(const Tallies& values) const 
 }
 
 LogFacts FactCollector::finish() {
+  joinGluedNames();
+  const std::vector<std::string> otherHosts = std::exchange(facts_.hosts, {});
+  for (const Process& process : processes_) noteHost(process.host);
+  for (const std::string& host : otherHosts) noteHost(host);
   for (Sign sign : Sign::all()) {
     const Tally& tally = signs_.at(sign.row());
     if (tally.count > 0) facts_.signs[std::string(sign.name())] = summarize(tally);

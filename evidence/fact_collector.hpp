@@ -66,6 +66,11 @@ class FactCollector {
   void noteSetting(std::string_view variable, std::string_view value, const Line& line);
   void noteCopy(const PeerCopy& copy);
 
+  /// A reader has understood the current line, though it adds no fact by itself. Only such lines go into a bundle.
+  void recognise() { ++recognised_; }
+  /// Grows whenever a reader takes something from a line.
+  [[nodiscard]] uint64_t recognised() const { return recognised_; }
+
   /// Readers store here the facts that need no counting.
   LogFacts& facts() { return facts_; }
   LogFacts finish();
@@ -79,6 +84,7 @@ class FactCollector {
   };
   using Tallies = std::map<std::string, Tally, std::less<>>;
 
+  void joinGluedNames();
   static void count(Tally& tally, const Line& line);
   static void count(Tallies& tallies, std::string_view value, const Line& line);
   [[nodiscard]] Sighting summarize(const Tally& tally) const;
@@ -90,6 +96,7 @@ class FactCollector {
   NameIndex numbers_;
   int latest_ = -1;  ///< A process's lines tend to come in runs.
   size_t processesBeforeText_ = 0;
+  uint64_t recognised_ = 0;
   NumberSet ranks_;
   std::array<Tally, knowledge::kSignatures.size()> signs_;
   std::array<Tallies, namesOf(Trait{}).size()> traits_;

@@ -1,5 +1,8 @@
 #include "evidence/nccl_line.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "base/text.hpp"
 #include "evidence/fields.hpp"
 
@@ -24,6 +27,22 @@ namespace ncclprobe::evidence {
   const std::string_view rest = path.substr(std::min(family.size() + 1, path.size()));
   const std::string_view kind = rest.substr(0, rest.find('/'));
   return Transport{family, kind.substr(0, kind.find(" comm ")), contains(rest, "/GDRDMA")};
+}
+
+size_t gluedBytes(std::string_view before, std::string_view process) {
+  const std::string_view host = upTo(process, ":");
+  const std::string_view beforeCodes = before.substr(0, before.find_last_not_of("0123456789;") + 1);
+  const size_t digits = host.find_first_not_of("0123456789");
+  if (digits == std::string_view::npos) return 0;
+  constexpr std::array kEscapes{"#033[", "\\033[", "\\x1b[", "\\x1B[", "\\e[", "^[["};
+  if (std::ranges::any_of(kEscapes, [&](const char* escape) { return beforeCodes.ends_with(escape); }))
+    return (host[digits] == 'm' || host[digits] == 'K') && digits + 1 < host.size() ? digits + 1 : 0;
+  if (!before.ends_with('.') || before.size() < 2 || !isDigit(before[before.size() - 2])) return 0;
+  // Docker names a container with 12 hexadecimal digits, so that name may begin with a digit.
+  constexpr size_t kContainerName = 12;
+  const bool container =
+      host.size() > kContainerName && host.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  return container ? host.size() - kContainerName : digits;
 }
 
 bool showsNvls(std::string_view message) {

@@ -16,6 +16,10 @@ struct NcclLine {
 
 std::optional<NcclLine> parseNcclLine(std::string_view line);
 
+/// How many bytes at the start of `process`, a "host:pid", belong to the output that stands right `before` it: the
+/// rest of a colour code that a logger spelled out ("#033[" and "32m"), or the decimals of a number ("0." and "53").
+size_t gluedBytes(std::string_view before, std::string_view process);
+
 struct Transport {
   std::string_view family;  ///< "P2P", "SHM", "NET" or "COLLNET".
   std::string_view kind;    ///< For example "CUMEM", "direct", "IB" or "Socket".

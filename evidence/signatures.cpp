@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
+#include <utility>
 
 #include "base/text.hpp"
 #include "evidence/fields.hpp"
@@ -44,6 +46,16 @@ Sign completionSign(std::string_view line) {
   return "ib-other";
 }
 
+/// NCCL prints "vendor err 81" or, from 2.28.7, "vendor_err=81".
+std::optional<Sign> vendorSign(std::string_view line) {
+  auto error = numberAfter(line, "vendor err ");
+  if (!error) error = numberAfter(line, "vendor_err=");
+  for (const auto& [code, sign] : knowledge::kVendorErrors) {
+    if (error == code) return sign;
+  }
+  return std::nullopt;
+}
+
 std::vector<std::string> signNames(const std::vector<Match>& matches) {
   std::vector<std::string> names;
   names.reserve(matches.size());
@@ -51,15 +63,23 @@ std::vector<std::string> signNames(const std::vector<Match>& matches) {
   return names;
 }
 
-/// NCCL names a device with its port ("mlx5_0:1"), or after "hca" or "dev".
+/// NCCL names a device with its port ("mlx5_0:1"), or after "hca" or "dev". Any punctuation ends the name.
 std::vector<std::string> devicesIn(std::string_view message) {
+  const auto inName = [](char letter) { return isAlphanumeric(letter) || letter == '_' || letter == '-'; };
   std::vector<std::string> devices;
-  std::string previous;
-  for (const std::string& word : words(message)) {
-    const std::string_view name = upTo(std::string_view(word).substr(word.find(']') + 1), ":,");
-    const bool announced = previous == "hca" || previous == "dev" || previous == "device";
-    if (!name.empty() && !isDigit(name[0]) && (announced || numberAfter(word, ":"))) devices.emplace_back(name);
-    previous = word;
+  std::string_view previous;
+  while (!message.empty()) {
+    const std::string_view word(message.begin(), std::ranges::find_if_not(message, inName));
+    message.remove_prefix(std::max<size_t>(word.size(), 1));
+    if (word.empty()) continue;
+    const std::string_view name = word.substr(0, word.find_last_not_of('-') + 1);
+    const bool announced = previous == "hca" || previous == "HCA" || previous == "dev" || previous == "device";
+    const bool hasPort = message.size() > 1 && message[0] == ':' && isDigit(message[1]);
+    if (!name.empty() && !isDigit(name[0]) && (announced || hasPort) && std::ranges::count(devices, name) == 0)
+      devices.emplace_back(name);
+    // The device's number may come first: "HCA 0 'mlx5_0'", "device [0]mlx5_0".
+    const bool numbersIt = isDigit(word[0]) && (message.starts_with(" '") || message.starts_with(']'));
+    if (!numbersIt) previous = word;
   }
   return devices;
 }
@@ -96,6 +116,9 @@ std::vector<Match> matchSignatures(std::string_view text, unsigned kinds, std::s
     explained |= explains;
     add(row);
   }
+  const std::optional<Sign> vendor = warning || explained ? vendorSign(text) : std::nullopt;
+  if (vendor && (vendor->meaning() == Meaning::Detail || !std::exchange(explained, true)))
+    matches.push_back({vendor->row(), *vendor});
   constexpr Sign kUnknown = "unknown-warning";
   if (warning && !explained) matches.push_back({kUnknown.row(), kUnknown});
   for (size_t row = 0; (warning || explained) && row < kSignatures.size(); ++row) {

@@ -5,11 +5,11 @@
 namespace ncclprobe::knowledge {
 
 struct CompletionStatus {
-  int code;  ///< A value of rdma-core's ibv_wc_status.
+  int code;
   Sign sign;
 };
 
-/// What a failed RDMA completion shows. Any other status shows "ib-other".
+/// What a failed RDMA completion shows, by its ibv_wc_status. Any other status shows "ib-other".
 inline constexpr auto kCompletionStatuses = std::to_array<CompletionStatus>({
     {1, "ib-access"},       // LOC_LEN_ERR
     {4, "ib-protection"},   // LOC_PROT_ERR
@@ -18,6 +18,13 @@ inline constexpr auto kCompletionStatuses = std::to_array<CompletionStatus>({
     {10, "ib-protection"},  // REM_ACCESS_ERR
     {11, "ib-protection"},  // REM_OP_ERR
     {12, "ib-retries"},     // RETRY_EXC_ERR
+});
+
+/// What the vendor's error number in a failed completion shows. These are the numbers of Mellanox cards.
+inline constexpr auto kVendorErrors = std::to_array<CompletionStatus>({
+    {81, "vendor-error-81"},    // The card could not reach the memory.
+    {129, "vendor-error-129"},  // The peer never answered.
+    {249, "fallout"},           // The request was flushed.
 });
 
 }  // namespace ncclprobe::knowledge

@@ -70,6 +70,7 @@ class RasReader : public Reader {
     } else {
       return contains(text, "Job summary") || contains(text, "Communicators...") || contains(text, "#");
     }
+    collector.recognise();
     return true;
   }
 
@@ -92,6 +93,7 @@ class RasReader : public Reader {
       rest.remove_prefix(end + 2);
       known |= readKey(before.substr(before.rfind('"') + 1), upTo(rest, ",}"), line, collector);
     }
+    if (known) collector.recognise();
     return known;
   }
 

@@ -13,10 +13,19 @@ void readXid(const Line& line, FactCollector& collector) {
   const int xid = numberAfter(after(line.text, "Xid"), "):").value_or(0);
   using knowledge::XidKind;
   const XidKind kind = knowledge::kindOfXid(numberAfter(line.text, "caused by previous Xid").value_or(xid));
-  if (xid == 0 || contains(line.text, "Nonfatal")) return;
+  if (xid == 0) return;
+  if (contains(line.text, "Nonfatal")) return collector.note("xid-nonfatal", line);
   if (kind == XidKind::Gpu) collector.note("xid-hardware", line);
   if (kind == XidKind::Nvlink) collector.note("xid-nvlink", line);
   if (kind == XidKind::Other) collector.note("xid-other", line);
+}
+
+/// A cgroup counts the processes that the OOM killer ended: "oom_kill 2" in memory.events, or "oom_kill=2".
+void readOomCount(const Line& line, FactCollector& collector) {
+  const std::string_view rest = after(line.text, "oom_kill");
+  const size_t value = rest.find_first_not_of(" \t:=\"'");
+  if (value == 0 || value == std::string_view::npos) return;
+  if (numberAfter<uint64_t>(rest.substr(value), "").value_or(0) > 0) collector.note("crash", line);
 }
 
 void readVersions(const Line& line, FactCollector& collector) {
@@ -48,7 +57,7 @@ class SystemReader : public Reader {
   [[nodiscard]] std::vector<std::string_view> phrases() const override {
     return {"NVRM: Xid",    "NVRM version", "Driver Version", "CUDA Version", "compilation tools",
             "NCCL version", "<gpu dev",     " numaid=",       "(UUID: GPU-",  "device_count()",
-            "MIG Mode",     "Link Width",   "Uncorr. ECC",    "ECC Errors"};
+            "MIG Mode",     "Link Width",   "Uncorr. ECC",    "ECC Errors",   "oom_kill"};
   }
 
   bool read(const Line& line, FactCollector& collector) override {
@@ -56,10 +65,12 @@ class SystemReader : public Reader {
     if (line.number <= lastLine_) readUnderHeading(line, collector);
     for (const auto& [heading, lines] : kHeadings) {
       if (!contains(text, heading)) continue;
+      collector.recognise();
       heading_ = heading;
       lastLine_ = line.number + lines;
     }
     if (contains(text, "NVRM: Xid")) readXid(line, collector);
+    readOomCount(line, collector);
     readVersions(line, collector);
     readGpus(line, collector);
     return line.number <= lastLine_;
@@ -79,7 +90,10 @@ class SystemReader : public Reader {
     if (heading_ == "device_count()" && (value == "1" || value.ends_with(" 1"))) collector.note("one-device", line);
     if (heading_ == "MIG Mode" && value == "Enabled") collector.note("mig-on", line);
     if (heading_ == "ECC Errors" && contains(text, "Uncorrectable") && number > 0) collector.note("ecc", line);
-    if (heading_ == "Link Width" && contains(text, "Max")) widest_ = number;
+    if (heading_ == "Link Width" && contains(text, "Max")) {
+      widest_ = number;
+      collector.recognise();
+    }
     if (heading_ == "Link Width" && contains(text, "Current") && number > 0 && number < widest_)
       collector.note("narrow-pcie", line);
     if (heading_ == "Uncorr. ECC") readTableRow(line, collector);

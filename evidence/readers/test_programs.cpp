@@ -85,6 +85,7 @@ class PeerTestReader : public Reader {
                                              : Matrix::Direct;
       if (matrix_ == Matrix::Staged) staged_.clear();
       columns_ = row_ = strayLines_ = 0;
+      if (matrix_ != Matrix::None) collector.recognise();
     } else if (matrix_ != Matrix::None) {
       readMatrix(line, collector);
     } else {
@@ -123,6 +124,7 @@ class PeerTestReader : public Reader {
     } else if (const auto first = numberAfter(text, "between GPU"), second = numberAfter(text, " and GPU");
                first && second) {
       pair_ = Link{*first, *second};
+      collector.recognise();
     } else if (pair_ && contains(text, "Verification error @")) {
       collector.noteCopy({.link = *pair_, .wrong = true, .quote = quote(line)});
     } else if (pair_ && contains(text, "Test passed")) {
@@ -135,10 +137,14 @@ class PeerTestReader : public Reader {
     constexpr size_t kMostStrayLines = 100;
     const std::vector<double> rates = lastNumbers(line.text, columns_);
     if (rates.empty()) {
-      if (columns_ == 0) columns_ = words(after(after(line.text, "D\\"), "D")).size();
+      if (columns_ == 0) {
+        columns_ = words(after(after(line.text, "D\\"), "D")).size();
+        if (columns_ > 0) collector.recognise();
+      }
       if (columns_ > kMostGpus || ++strayLines_ > kMostStrayLines) matrix_ = Matrix::None;
       return;
     }
+    collector.recognise();
     if (matrix_ == Matrix::Staged) staged_.push_back(rates);
     if (matrix_ == Matrix::Direct && row_ < staged_.size() && staged_[row_].size() == rates.size()) {
       for (size_t column = 0; column < columns_; ++column) {

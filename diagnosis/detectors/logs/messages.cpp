@@ -1,4 +1,6 @@
 // Causes that one message shows.
+#include <set>
+
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
 
@@ -28,7 +30,7 @@ Values interfaceFilters(const LogFacts& logs) {
   return setting == logs.settings.end() ? Values{} : setting->second;
 }
 
-/// Of several rows for one cause, only the first that fits counts.
+/// Of several rows for one cause, a later one counts only for another host or another kind of hardware error.
 // NOLINTNEXTLINE(readability-function-size): it is one table.
 const std::vector<Message>& messages() {
   using enum Confidence;
@@ -93,11 +95,16 @@ Candidates messageAbout(CauseId cause, const Evidence& evidence) {
   if (!evidence.logs) return {};
   const LogFacts& logs = *evidence.logs;
   const Evidence* probe = evidence.plan ? &evidence : nullptr;
+  Candidates all;
+  std::set<std::string> named;
   for (const Message& row : messages()) {
     if (row.cause != cause || (probe != nullptr && !row.in_probe) || (row.when != nullptr && !row.when(logs))) continue;
     Candidates found = blame(logs, row.signs, row.confidence, row.title, row.whom, probe);
     if (found.empty()) continue;
     Candidate& candidate = found.front();
+    const size_t namedBefore = named.size();
+    named.insert(candidate.hosts.begin(), candidate.hosts.end());
+    if (!all.empty() && named.size() == namedBefore && row.basis != Basis::HardwareError) continue;
     candidate.basis = row.basis;
     if (!row.fatal_after.empty() && !hasAny(logs, row.fatal_after)) candidate.severity = Severity::Warning;
     // In the probe, a message explains the failure that the trial showed.
@@ -105,9 +112,9 @@ Candidates messageAbout(CauseId cause, const Evidence& evidence) {
       candidate.basis = Basis::WorkerLog;
       candidate.explains = failure->outcome == Outcome::Hang ? "nccl-hang"_cause : "nccl-error"_cause;
     }
-    return row.quotes == nullptr ? found : quoting(found, row.quotes(logs));
+    all.push_back(row.quotes == nullptr ? candidate : quoting(found, row.quotes(logs)).front());
   }
-  return {};
+  return all;
 }
 
 }  // namespace

@@ -56,6 +56,14 @@ Candidates pcieNarrow(const LogFacts& logs) {
   return asWarnings(blame(logs, {"narrow-pcie"}, Likely, "a GPU's PCIe link has fewer lanes than it can have"));
 }
 
+Candidates nonfatalXid(const LogFacts& logs) {
+  const Sighting* line = find(logs, "xid-nonfatal");
+  if (line == nullptr) return {};
+  Candidate finding = note("the driver logged an NVLink error that it calls not fatal", {describe(line->first)});
+  finding.fix = "none needed, unless it comes again and again or jobs fail";
+  return {finding};
+}
+
 Candidates dataCorrupt(const LogFacts& logs) {
   return yielding(blame(logs, {"wrong-results"}, Proven, "a collective gave wrong results"), Yields::ToAnyFault);
 }
@@ -133,11 +141,11 @@ Candidates endNotShown(const LogFacts& logs) {
 }  // namespace logs
 
 Detectors logOutcomeDetectors() {
-  return {logs::inAnalysis("tcp-fallback", logs::tcpFallback), logs::inAnalysis("gdr-missing", logs::gdrMissing),
-          logs::inAnalysis("cpu-binding", logs::cpuBinding),   logs::inAnalysis("pcie-narrow", logs::pcieNarrow),
-          logs::inAnalysis("data-corrupt", logs::dataCorrupt), logs::inAnalysis("nccl-hang", logs::ncclHang),
-          logs::inAnalysis("nccl-error", logs::ncclError),     {"nothing-recognised", logs::nothingRecognised},
-          logs::inAnalysis("end-not-shown", logs::endNotShown)};
+  return {logs::inAnalysis("tcp-fallback", logs::tcpFallback),  logs::inAnalysis("gdr-missing", logs::gdrMissing),
+          logs::inAnalysis("cpu-binding", logs::cpuBinding),    logs::inAnalysis("pcie-narrow", logs::pcieNarrow),
+          logs::inAnalysis("data-corrupt", logs::dataCorrupt),  logs::inAnalysis("nccl-hang", logs::ncclHang),
+          logs::inAnalysis("nccl-error", logs::ncclError),      {"nothing-recognised", logs::nothingRecognised},
+          logs::inAnalysis("end-not-shown", logs::endNotShown), logs::inAnalysis("gpu-hardware", logs::nonfatalXid)};
 }
 
 }  // namespace ncclprobe::diagnosis

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <ranges>
+
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis::logs {
@@ -22,6 +24,16 @@ std::vector<const Sighting*> faults(const LogFacts& logs) {
 
 uint64_t countOf(const LogFacts& logs, Sign sign) { return has(logs, sign) ? find(logs, sign)->count : 0; }
 
+/// Only whole words count, because the Quadro RTX 5000 and the RTX 5000 Ada are older than the GeForce RTX 50 series.
+bool isBlackwell(std::string model) {
+  std::ranges::replace(model, '-', ' ');
+  model = " " + model + " ";
+  constexpr std::array kModels{" Blackwell ", " RTX PRO ",  " B100 ",     " B200 ",     " B300 ",
+                               " GB10 ",      " GB200 ",    " GB300 ",    " RTX 5050 ", " RTX 5060 ",
+                               " RTX 5070 ",  " RTX 5080 ", " RTX 5090 ", " RTX 5090D "};
+  return std::ranges::any_of(kModels, [&](const char* name) { return contains(model, name); });
+}
+
 std::optional<Stall> stallOfTest(const LogFacts& logs) {
   const char* doubt = has(logs, "interrupted") ? "and was interrupted" : "(a hang, or a cut-off paste)";
   if (countOf(logs, "test-started") > countOf(logs, "test-passed") && !has(logs, "wrong-results")) {
@@ -34,6 +46,19 @@ std::optional<Stall> stallOfTest(const LogFacts& logs) {
     return Stall{false, fmt::format("the peer copy test stops {}", doubt), find(logs, "peer-test-started")};
   }
   return std::nullopt;
+}
+
+/// Adds the hosts, and perhaps the ranks, that printed the line. Returns whether any of them is new.
+bool addPrinters(Candidate& finding, const Sighting& line, Blames whom, const Evidence* probe) {
+  const size_t before = finding.hosts.size() + finding.ranks.size();
+  const auto addTo = [](auto& known, const auto& more) {
+    for (const auto& one : more) {
+      if (std::ranges::count(known, one) == 0) known.push_back(one);
+    }
+  };
+  addTo(finding.hosts, probe != nullptr ? probe->hostsOf(line.ranks) : line.hosts);
+  if (whom == Blames::Rank) addTo(finding.ranks, line.ranks);
+  return finding.hosts.size() + finding.ranks.size() > before;
 }
 
 }  // namespace
@@ -81,10 +106,9 @@ int versionOf(const LogFacts& logs, Trait trait) {
 
 bool ncclMayBeTooOld(const LogFacts& logs) {
   constexpr int kFirstForBlackwell = 22605;
-  const auto isModel = [&](const char* name) { return anyValueHas(logs, Trait::GpuModel, name); };
-  const bool blackwell =
-      std::ranges::any_of(std::array{"Blackwell", "RTX 50", "RTX PRO", "B200", "B300", "GB10"}, isModel) ||
-      anyValueHas(logs, Trait::GpuArch, "120");
+  const Values& architectures = logs.values(Trait::GpuArch);
+  const bool blackwell = std::ranges::any_of(std::views::keys(logs.values(Trait::GpuModel)), isBlackwell) ||
+                         architectures.contains("120") || architectures.contains("121");
   return blackwell && versionOf(logs, Trait::NcclVersion) < kFirstForBlackwell;
 }
 
@@ -147,8 +171,15 @@ Candidates blame(const LogFacts& logs, const Signs& signs, Confidence confidence
   Candidate finding{.confidence = confidence, .title = title, .evidence = {describe(line->first)}};
   finding.basis = Basis::LogMessage;
   finding.earlier_faults = static_cast<int>(before);
-  if (whom != Blames::Nobody) finding.hosts = probe != nullptr ? probe->hostsOf(line->ranks) : line->hosts;
-  if (whom == Blames::Rank) finding.ranks = line->ranks;
+  if (whom != Blames::Nobody) {
+    addPrinters(finding, *line, whom, probe);
+    for (Sign sign : signs) {
+      const Sighting* other = find(logs, sign);
+      if (other != nullptr && addPrinters(finding, *other, whom, probe))
+        finding.evidence.push_back(describe(other->first));
+    }
+    std::ranges::sort(finding.ranks);
+  }
   if (!finding.ranks.empty()) {
     finding.title += " (" + describeRanks(finding.ranks) + ")";
   } else if (!finding.hosts.empty()) {

@@ -50,7 +50,8 @@ bool showsFailure(const LogFacts& logs);
 /// Whether some communication worked, and no launcher says that a process failed.
 bool showsSuccess(const Evidence& evidence);
 
-/// Quotes the earliest of the signs, if any was seen. `probe` knows the ranks' hosts if the logs are its workers'.
+/// Quotes the earliest of the signs, if any was seen, and blames those who printed any of them. `probe` knows the
+/// ranks' hosts if the logs are its workers'.
 Candidates blame(const LogFacts& logs, const Signs& signs, Confidence confidence, const std::string& title,
                  Blames whom = Blames::Nobody, const Evidence* probe = nullptr);
 /// These two make a suspect for a line, or for a stall, that fits several causes.

@@ -44,6 +44,11 @@ bool stalledLate(const LogFacts& logs) {
 Values lineOf(const LogFacts& logs, Sign sign) { return has(logs, sign) ? Values{{"", *find(logs, sign)}} : Values{}; }
 Values acsLine(const LogFacts& logs) { return lineOf(logs, "acs-on"); }
 
+Values firstErrorLine(const LogFacts& logs) {
+  const Sighting* error = firstError(logs);
+  return error == nullptr ? Values{} : Values{{"", *error}};
+}
+
 Values p2pLine(const LogFacts& logs) {
   const auto p2p = logs.values(Trait::Transport).find("P2P");
   return p2p == logs.values(Trait::Transport).end() ? Values{} : Values{*p2p};
@@ -143,6 +148,9 @@ const std::vector<Suspicion>& suspicions() {
        {"nvls-cuda"}},
       {"nvls-broken", Fair, "NCCL fails in NVLS; try NCCL_NVLS_ENABLE=0", {"nvls-cuda"}},
       {"gpu-hardware", Low, "the driver logged an Xid, which a program's bug or the hardware can cause", {"xid-other"}},
+      {.cause = "gpu-hardware", .odds = Low,
+       .title = "the driver logged an NVLink error, though one that it calls not fatal",
+       .signs = {"xid-nonfatal"}, .when = showsFailure, .quotes = firstErrorLine},
       // Without a bridge, all links of a PCIe card are inactive, so that counts only beside a failure.
       {"gpu-hardware", Low, "all NVLinks are inactive", {"links-inactive"}, No, troubled},
       // A connection fails.

@@ -73,6 +73,52 @@ TEST(Signatures, EveryCompletionStatusIsReadInEachSpelling) {
   }
 }
 
+TEST(Signatures, AVendorErrorIsReadAsANumberInEachSpelling) {
+  for (const std::string key : {"vendor err ", "vendor_err="}) {
+    const auto signsOf = [&](int code) {
+      return readWarning(0, "NCCL WARN NET/IB: " + key + std::to_string(code) + " hca x").signs;
+    };
+    for (const auto& [code, sign] : knowledge::kVendorErrors) {
+      EXPECT_TRUE(knowledge::shows(signsOf(code), {sign})) << key << code;
+      EXPECT_FALSE(knowledge::shows(signsOf(10 * code), {sign})) << key << code;
+    }
+  }
+}
+
+TEST(Signatures, ADeviceIsNamedWholeWhateverFollowsIt) {
+  using Names = std::vector<std::string>;
+  for (const std::string end : {"", "\r", " ", ".", ",", ";", ")", "'", "\"", "]", ":1", ":1/RoCE", "\\n", "-"}) {
+    for (const std::string start : {"vendor_err=129  hca ", "(hca ", "on dev ", "device [0]", "HCA 0 '"})
+      EXPECT_EQ(readWarning(0, "NCCL WARN " + start + "mlx5_10" + end).devices, Names{"mlx5_10"}) << start << end;
+  }
+  EXPECT_EQ(readWarning(0, "NCCL WARN merge [0]mlx5_0:1/IB and [1]rocep3s0f1:1/RoCE").devices,
+            (Names{"mlx5_0", "rocep3s0f1"}));
+  EXPECT_EQ(readWarning(0, "NCCL WARN allocated on device 1 mismatchs with NCCL device 0").devices, Names{});
+}
+
+TEST(Signatures, OnlyARealKillByTheOomKillerIsACrash) {
+  for (const char* line : {"oom_kill 0", "oom_kill_disable 1", "oom_kill=0", "docker run --oom-kill-disable image",
+                           "grep oom_kill memory.events", "grep -c oom-kill dmesg.txt", "oom_kill"})
+    EXPECT_FALSE(knowledge::has(factsIn(line), "crash")) << line;
+  for (const char* line : {"oom_kill 1", "memory.events:oom_kill 10", "oom_kill=3", R"({"oom_kill": 2})"})
+    EXPECT_TRUE(knowledge::has(factsIn(line), "crash")) << line;
+}
+
+TEST(Signatures, TextThatRunsIntoThePrefixIsNoPartOfTheHost) {
+  const auto hostsAfter = [](const std::string& start, const std::string& more = "") {
+    const LogFacts facts = factsIn(start + ":420:511 [0] x.cc:1 NCCL WARN Too many open files\n" + more);
+    EXPECT_EQ(facts.signs.at("open-files").hosts, facts.hosts) << start;
+    return join(facts.hosts, ",");
+  };
+  for (const std::string glued : {"\rloss 0.53", "#033[32m", "#033[1;32m", "#033[m", "\\x1b[0m", "^[[2K", "5.1it/s]"})
+    EXPECT_EQ(hostsAfter(glued + "garnet1"), "garnet1") << glued;
+  EXPECT_EQ(hostsAfter("loss 0.533f2a9c0b71de"), "3f2a9c0b71de");
+  EXPECT_EQ(hostsAfter("32mgarnet1"), "32mgarnet1");
+  const std::string init = "garnet1:420:420 [0] NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 - Init START\n";
+  EXPECT_EQ(hostsAfter("step 53garnet1", init), "garnet1");
+  EXPECT_EQ(hostsAfter("Loadinggarnet1", init), "garnet1");
+}
+
 TEST(Signatures, AnXidInALogPointsToHardwareAsOnALiveHost) {
   for (const auto& [xid, kind] : knowledge::kXids) {
     const LogFacts facts = factsIn("NVRM: Xid (PCI:0000:3b:00): " + std::to_string(xid) + ", pid=1");

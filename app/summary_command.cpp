@@ -24,16 +24,16 @@ struct View {
 
 std::string line(const std::string& text) { return text.empty() ? "" : text + "\n"; }
 
-std::vector<View> allViews(const std::string& host) {
+std::vector<View> allViews(const std::string& host, const Seconds& bootGrace) {
   return {
       {"status", "healthy, degraded, failed or untested",
        [](const Report& saved) { return line(name(saved.verdict.status)); }},
       {"simulated", "yes or no", [](const Report& saved) { return line(saved.simulated ? "yes" : "no"); }},
       {"exclude", "the nodes at fault, for Slurm's --exclude",
        [](const Report& saved) { return line(join(diagnosis::nodesToExclude(saved), ",")); }},
-      {"drain-reason", "the cause, only for a proven error of the host or its GPUs",
+      {"drain-reason", "the cause, only for a proven fault of the host's hardware",
        [&](const Report& saved) {
-         const Finding* finding = diagnosis::findingToDrainFor(saved, host);
+         const Finding* finding = diagnosis::findingToDrainFor(saved, host, bootGrace);
          return finding == nullptr ? "" : line(report::drainReason(*finding, saved.simulated));
        }},
       {"workaround", "commands for a shell to source", report::workaroundScript},
@@ -59,11 +59,16 @@ Views:
 int summaryCommand(const Arguments& arguments) {
   std::string host;
   std::string target;
-  const std::vector<Flag> flags{{"host", "NAME", "the host or node for drain-reason (the report's only one)",
-                                 [&](const std::string& text) { host = nonEmpty(text); }},
-                                {"to", "FILE", "replace this file in one step, instead of printing",
-                                 [&](const std::string& path) { target = nonEmpty(path); }}};
-  const std::vector<View> views = allViews(host);
+  Seconds bootGrace = diagnosis::kBootGrace;
+  const std::vector<Flag> flags{
+      {"host", "NAME", "the host or node for drain-reason (the report's only one)",
+       [&](const std::string& text) { host = nonEmpty(text); }},
+      {"boot-grace", "S",
+       fmt::format("no drain-reason for a host that booted under S seconds before the test ({})", bootGrace.count()),
+       [&](const std::string& seconds) { bootGrace = Seconds(wholeNumber(seconds, 0)); }},
+      {"to", "FILE", "replace this file in one step, instead of printing",
+       [&](const std::string& path) { target = nonEmpty(path); }}};
+  const std::vector<View> views = allViews(host, bootGrace);
   const auto rest = parseFlagsOrHelp(usage(views), flags, arguments);
   if (!rest) return 0;
   if (rest->size() != 2) throw Error(ErrorKind::Usage, "summary needs a view and a report; see --help");

@@ -7,6 +7,8 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
+#include "diagnosis/policy/hardware_faults.hpp"
 #include "knowledge/causes.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -15,6 +17,8 @@ namespace {
 bool isFault(const Finding& finding) { return finding.severity == Severity::Error && !finding.untested; }
 
 std::string shortName(const std::string& host) {
+  // A second machine with the same name is called "NAME#2". Only Slurm knows its node's name.
+  if (contains(host, "#")) return {};
   const bool address = host.find_first_not_of("0123456789.") == std::string::npos;
   return address ? host : host.substr(0, host.find('.'));
 }
@@ -32,7 +36,26 @@ bool isNodeName(const std::string& text) {
   return !text.empty() && text.front() != '-' && std::ranges::all_of(text, plain);
 }
 
-bool singlesOutHosts(const Finding& finding, size_t allHosts) {
+/// Whether all that the finding saw on this host is a process that died or stopped, or a start that had not yet come to
+/// the GPU. That says nothing about the host.
+bool concernsProcessOnly(const Evidence& evidence, const Finding& finding, const std::string& host) {
+  if (knowledge::isAbout(finding, "rank-crashed") || knowledge::isAbout(finding, "rank-frozen")) return true;
+  if (!evidence.plan || (evidence.links.empty() && evidence.incidents.empty())) return false;
+  const auto here = [&](int rank) { return std::ranges::count(evidence.hostsOf({rank}), host) > 0; };
+  if (knowledge::isAbout(finding, "p2p-broken")) {
+    return std::ranges::none_of(evidence.links, [&](const LinkResult& result) {
+      return isFailure(result.outcome) && result.outcome != Outcome::Crash && here(result.link[0]);
+    });
+  }
+  const auto atGpu = [&](const Incident& incident) {
+    return incident.at.activity != Activity::Start && incident.at.activity != Activity::LoadNccl &&
+           !incident.groups.empty() && std::ranges::any_of(incident.groups.front().ranks, here);
+  };
+  return knowledge::isAbout(finding, "gpu-failed") && std::ranges::none_of(evidence.incidents, atGpu);
+}
+
+/// Whether another node can be expected to work where this one does not.
+bool standsOut(const Report& report, const Finding& finding, const std::string& host, size_t allHosts) {
   // An explanation that is only likely names a property of a host, and a working host may have it too.
   const bool shown = finding.confidence == Confidence::Proven ||
                      (finding.confidence == Confidence::Likely && finding.explains.empty());
@@ -41,8 +64,17 @@ bool singlesOutHosts(const Finding& finding, size_t allHosts) {
   // Other faults of the fabric name the ranks that noticed them.
   if (finding.scope == Scope::Fabric)
     return some && (knowledge::isAbout(finding, "firewall") || knowledge::isAbout(finding, "group-at-fault"));
-  const bool hardware = finding.scope == Scope::Gpu || finding.scope == Scope::Host || finding.scope == Scope::Link;
-  return hardware && (some || allHosts <= 1);
+  if (finding.scope != Scope::Gpu && finding.scope != Scope::Host && finding.scope != Scope::Link) return false;
+  // Each host's own driver has reported these, so they need no working host for comparison.
+  if (knowledge::isAbout(finding, "gpu-hardware")) return true;
+  if (concernsProcessOnly(report.evidence, finding, host)) return false;
+  if (some || allHosts > 1) return some;
+  // A report that was cut down to fit a full disk may not say whether any host worked.
+  if (allHosts == 0 && !report.omitted.empty()) return finding.hosts.size() == 1;
+  // If the only host's GPUs all fail alike, as for a build without code for them, so may those of every other.
+  const bool allAlike =
+      knowledge::isAbout(finding, "gpu-failed") && finding.ranks.size() >= report.evidence.ranks.size();
+  return !allAlike || isHardwareFault(report, finding, host);
 }
 
 /// Several nodes can share a host name; the finding's ranks then tell them apart.
@@ -104,20 +136,25 @@ std::vector<std::string> nodesToExclude(const Report& report) {
   const size_t allHosts = ranksByHost(evidence.ranks).size();
   std::set<std::string> nodes;
   for (const Finding& finding : report.verdict.findings) {
-    if (!singlesOutHosts(finding, allHosts)) continue;
-    for (const std::string& host : finding.hosts) nodes.merge(nodesOn(evidence, finding, host));
+    for (const std::string& host : finding.hosts) {
+      if (standsOut(report, finding, host, allHosts)) nodes.merge(nodesOn(evidence, finding, host));
+    }
   }
+  nodes.erase("");
   for (const std::string& node : nodes) {
     if (!isNodeName(node)) throw Error(ErrorKind::Input, fmt::format("the culprit '{}' is no Slurm node name", node));
   }
   return {nodes.begin(), nodes.end()};
 }
 
-const Finding* findingToDrainFor(const Report& report, const std::string& host) {
+const Finding* findingToDrainFor(const Report& report, const std::string& host, Seconds bootGrace) {
   const std::string own = hostCalled(report.evidence, host);
   if (report.verdict.status != Status::Failed) return nullptr;
+  const HostFacts* facts = report.evidence.findHost(own);
+  if (facts != nullptr && facts->uptime_seconds.value_or(bootGrace.count()) < bootGrace.count()) return nullptr;
   for (const Finding& finding : report.verdict.findings) {
-    if (isFault(finding) && finding.confidence == Confidence::Proven && liesIn(report.evidence, finding, own))
+    if (isFault(finding) && finding.confidence == Confidence::Proven && liesIn(report.evidence, finding, own) &&
+        isHardwareFault(report, finding, own))
       return &finding;
   }
   return nullptr;

@@ -11,7 +11,7 @@ HOSTILE = "a'b\"c $(touch owned) `touch owned` | \\ \n second line"
 
 def fault(scope, *hosts, **more):
     return {
-        "id": "x",
+        "id": "gpu-at-fault",
         "severity": "error",
         "confidence": "proven",
         "scope": scope,
@@ -45,6 +45,8 @@ class Summary(ProbeTest):
             (fault("host", n1, untested=True), "", False),
             (fault("host", n0, n1, n2), "", True),
             (fault("config", n1), "", False),
+            (fault("host", n1, id="driver-mismatch"), "n1", False),
+            (fault("host", n1, id="rank-crashed"), "", False),
             (fault("fabric", n1, id="nccl-error"), "", False),
             (fault("fabric", n1, id="firewall"), "n1", False),
         ]
@@ -52,7 +54,7 @@ class Summary(ProbeTest):
             with self.subTest(finding):
                 self.assertEqual(self.summary("exclude", finding).stdout.strip(), excluded)
                 reason = self.summary("drain-reason", finding, flags=["--host", "n1"])
-                self.assertEqual((reason.code, reason.stdout), (0, "ncclprobe: x: bad\n" if drained else ""))
+                self.assertEqual((reason.code, reason.stdout), (0, "ncclprobe: gpu-at-fault: bad\n" if drained else ""))
 
     def test_what_cannot_be_answered_is_refused(self):
         for run, word in [

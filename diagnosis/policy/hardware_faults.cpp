@@ -1,0 +1,152 @@
+// The one list of causes that may drain a node. Most of these ids also cover faults of software and slow starts, so
+// each row says what in the evidence shows hardware.
+#include "diagnosis/policy/hardware_faults.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "knowledge/causes.hpp"
+#include "model/topology.hpp"
+
+namespace ncclprobe::diagnosis {
+namespace {
+
+constexpr int kCudaShowsNoDevice = 100;
+
+/// A finding, as far as it concerns one host.
+struct Charge {
+  const Report& report;
+  const Finding& finding;
+  const std::string& host;
+
+  [[nodiscard]] bool isHere(int rank) const {
+    const RankFacts* facts = findRank(report.evidence.ranks, rank);
+    return facts != nullptr && facts->host == host;
+  }
+
+  /// A finding that names no ranks is about the ends of its links, or else about the whole host.
+  [[nodiscard]] bool blames(int rank) const {
+    const auto isEnd = [&](const Link& link) { return link[0] == rank || link[1] == rank; };
+    if (!isHere(rank)) return false;
+    if (!finding.ranks.empty()) return std::ranges::count(finding.ranks, rank) > 0;
+    return finding.links.empty() || std::ranges::any_of(finding.links, isEnd);
+  }
+
+  [[nodiscard]] bool blamesAny(const std::vector<int>& ranks) const {
+    return std::ranges::any_of(ranks, [&](int rank) { return blames(rank); });
+  }
+};
+
+/// Whether the GPU got wrong data, or failed in work that it had accepted. A crash is the process's own. A hang or an
+/// error in any earlier phase can be a slow start, a full memory or a build without code for the GPU.
+bool failedOnGpu(const Incident& incident) {
+  if (incident.outcome == Outcome::Corrupt) return true;
+  if (incident.outcome == Outcome::Crash || incident.at.phase != Phase::Enqueued) return false;
+  return incident.ranksIn(Role::Frozen).empty() && incident.ranksIn(Role::Absent).empty();
+}
+
+/// Whether the driver reports a fault, such as an ECC error or an Xid, in one of the blamed GPUs.
+bool driverAgrees(const Charge& charge) {
+  return std::ranges::any_of(charge.report.verdict.findings, [&](const Finding& other) {
+    return knowledge::isAbout(other, "gpu-hardware") && other.severity != Severity::Info &&
+           other.confidence != Confidence::Suspect && charge.blamesAny(other.ranks);
+  });
+}
+
+/// With no other rank to compare it to, one timeout shows nothing.
+bool failedAlone(const Charge& charge) {
+  const auto showsIt = [&](const Incident& incident) {
+    return incident.at.activity == Activity::OpenDevice && incident.outcome != Outcome::Hang && failedOnGpu(incident) &&
+           !incident.groups.empty() && charge.blamesAny(incident.groups.front().ranks);
+  };
+  const Evidence& evidence = charge.report.evidence;
+  return driverAgrees(charge) || std::ranges::any_of(evidence.incidents, showsIt) ||
+         std::ranges::any_of(evidence.trials,
+                             [&](const Trial& trial) { return trial.incident && showsIt(*trial.incident); });
+}
+
+/// Larger groups may have failed for another reason, so the smallest that failed with the culprit speaks for it.
+bool failedInGroups(const Charge& charge) {
+  const Trial* smallest = nullptr;
+  for (const Trial& trial : charge.report.evidence.trials) {
+    if (!trial.incident || !charge.blamesAny(trial.spec.ranks)) continue;
+    if (smallest == nullptr || trial.spec.ranks.size() < smallest->spec.ranks.size()) smallest = &trial;
+  }
+  return driverAgrees(charge) || (smallest != nullptr && failedOnGpu(*smallest->incident));
+}
+
+/// Whether NCCL would have to send over one of the GPU's bad links. It needs a way out of each GPU and a way in, and by
+/// default it takes no peer path through a CPU.
+bool cutsOffGpu(const Charge& charge, int rank, size_t end) {
+  const Topology topology(charge.report.evidence);
+  bool nearLinkFails = false;
+  for (const LinkResult& result : charge.report.evidence.links) {
+    if (result.link.at(end) != rank || result.outcome == Outcome::NotApplicable) continue;
+    if (result.outcome != Outcome::Corrupt) return false;
+    const Distance distance = topology.distanceBetween(result.link[0], result.link[1]);
+    nearLinkFails = nearLinkFails || (distance != Distance::Phb && distance != Distance::Sys);
+  }
+  return nearLinkFails;
+}
+
+bool linksFailed(const Charge& charge) {
+  const Evidence& evidence = charge.report.evidence;
+  const auto anyLink = [&](Outcome outcome) {
+    return std::ranges::any_of(evidence.links, [&](const LinkResult& result) {
+      return result.outcome == outcome && charge.isHere(result.link[0]);
+    });
+  };
+  const Trial* failure = evidence.firstFailure();
+  if (failure != nullptr && failedOnGpu(*failure->incident))
+    return anyLink(Outcome::Corrupt) || anyLink(Outcome::Hang) || anyLink(Outcome::Error);
+  // A site that runs the copies alone asks that every link works, whether or not NCCL uses it.
+  if (evidence.plan && !evidence.plan->needsNccl() && anyLink(Outcome::Corrupt)) return true;
+  return driverAgrees(charge) || std::ranges::any_of(evidence.ranks, [&](const RankFacts& rank) {
+           return rank.host == charge.host && (cutsOffGpu(charge, rank.rank, 0) || cutsOffGpu(charge, rank.rank, 1));
+         });
+}
+
+/// CUDA also shows too few GPUs when it cannot start, under MIG, and for a wrong CUDA_VISIBLE_DEVICES.
+bool gpusAreGone(const Charge& charge) {
+  const Evidence& evidence = charge.report.evidence;
+  const HostFacts* host = evidence.findHost(charge.host);
+  if (host == nullptr || !evidence.plan) return false;
+  const auto expected = static_cast<size_t>(evidence.plan->expect_gpus.value_or(0));
+  if (!host->nvidia_pci.empty() && host->nvidia_pci.size() < expected) return true;
+  const bool cudaFails = std::ranges::any_of(evidence.ranks, [&](const RankFacts& rank) {
+    return rank.host == charge.host && rank.identity.gpu_error && rank.identity.gpu_error->code != kCudaShowsNoDevice;
+  });
+  if (cudaFails || host->gpus.empty() || !host->nvml_error.empty()) return false;
+  const auto answering = std::ranges::count_if(host->gpus, [](const GpuFacts& gpu) { return gpu.lost.empty(); });
+  // A job's cgroup hides the other jobs' GPUs from NVML too, so the bus is no measure of how many should answer.
+  return std::cmp_less(answering, std::max(expected, host->gpus.size()));
+}
+
+struct HardwareFault {
+  knowledge::CauseId cause;
+  bool (*shown)(const Charge&);
+};
+
+constexpr auto kHardwareFaults = std::to_array<HardwareFault>({
+    {"gpu-hardware", [](const Charge&) { return true; }},
+    {"gpus-missing", gpusAreGone},
+    {"gpu-failed", failedAlone},
+    {"gpu-wedged", failedAlone},
+    {"p2p-broken", linksFailed},
+    {"gpu-at-fault", failedInGroups},
+    {"link-at-fault", failedInGroups},
+    {"host-at-fault", failedInGroups},
+});
+
+}  // namespace
+
+bool isHardwareFault(const Report& report, const Finding& finding, const std::string& host) {
+  // Only a probe's report has records of tests to check. One that was cut down and lost them shows no fault.
+  const bool probed = report.evidence.plan || !report.omitted.empty();
+  return std::ranges::any_of(kHardwareFaults, [&](const HardwareFault& row) {
+    return knowledge::isAbout(finding, row.cause) && (!probed || row.shown({report, finding, host}));
+  });
+}
+
+}  // namespace ncclprobe::diagnosis

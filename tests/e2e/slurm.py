@@ -35,9 +35,21 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=5
 Prolog={folder}/hooks/prolog*
+HealthCheckProgram={folder}/hooks/health
+HealthCheckInterval=60000
 NodeName=gpu[1-4] NodeHostname=n[1-4] NodeAddr={subnet}.[1-4] CPUs=8 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
+
+
+def full_disk(test):
+    """A folder in which no byte can be written."""
+    require_namespaces("mount")
+    folder = test.new_folder()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "full", folder], check=True)
+    test.addCleanup(subprocess.run, ["umount", "--lazy", folder], check=True)
+    (folder / "filler").write_bytes(bytes(os.statvfs(folder).f_bsize))
+    return folder
 
 
 class Slurm:
@@ -59,7 +71,7 @@ class Slurm:
             "OMPI_MCA_btl_tcp_if_include": f"{SUBNET}.0/24",
             "OMPI_MCA_oob_tcp_if_include": f"{SUBNET}.0/24",
         }
-        self.daemons = []
+        self.daemons = {}
         cleanup(self.stop)
         self.configure()
         self.start()
@@ -68,6 +80,7 @@ class Slurm:
         for name in ["state", "hooks", *(f"{kind}-{node}" for kind in ("spool", "tmp") for node in self.nodes)]:
             (self.folder / name).mkdir()
         (self.hooks / "prolog-none").symlink_to("/bin/true")  # Slurm fails a job if the pattern matches nothing
+        (self.hooks / "health").symlink_to("/bin/true")
         for number in range(2):
             os.mknod(self.folder / f"device{number}", 0o20666, os.makedev(1, 3))
         (self.folder / "gres.conf").write_text(f"Name=gpu File={self.folder}/device[0-1]\n")
@@ -82,7 +95,8 @@ class Slurm:
         with (self.folder / f"{host}-{command[0]}.log").open("w") as log:
             words = [*self.network.inside(host), *command]
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self.daemons.append(subprocess.Popen(words, env=self.own_environment(), cwd=self.folder, **streams))
+            daemon = subprocess.Popen(words, env=self.own_environment(), cwd=self.folder, **streams)
+            self.daemons[host, command[0]] = daemon
 
     def start(self):
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
@@ -93,6 +107,15 @@ class Slurm:
             self.start_daemon(host, "slurmd", "-D", "-N", node)
         self.await_idle()
 
+    def boot(self, node):
+        """Starts the node's slurmd again, which then runs the health check before it registers."""
+        host = self.nodes[node]
+        self.daemons[host, "slurmd"].kill()
+        self.daemons[host, "slurmd"].wait()
+        self.start_daemon(host, "slurmd", "-D", "-vv", "-N", node)
+        log = self.folder / f"{host}-slurmd.log"
+        wait_for(lambda: "_handle_node_reg_resp" in log.read_text(), f"the registration of {node}")
+
     def stop(self):
         """Step daemons detach, so they are found by the mark that they inherit."""
         for entry in Path("/proc").iterdir():
@@ -101,7 +124,7 @@ class Slurm:
                     os.kill(int(entry.name), signal.SIGKILL)
             except OSError:
                 continue
-        for daemon in self.daemons:
+        for daemon in self.daemons.values():
             daemon.kill()
             daemon.wait()
 
@@ -124,6 +147,8 @@ class Slurm:
 
     def reset(self):
         (self.hooks / "prolog").unlink(missing_ok=True)
+        (self.hooks / "health").unlink()
+        (self.hooks / "health").symlink_to("/bin/true")
         self.ask("scancel", "--partition=all")
         if drained := self.ask("sinfo", "--noheader", "--states=drain", "--format=%N"):
             self.ask("scontrol", "update", f"NodeName={drained}", "State=UNDRAIN")

@@ -6,8 +6,8 @@ import shlex
 import unittest
 
 from .harness import BUILD, PROBE, ProbeTest, mpi_kind, wait_for
-from .machines import lay_out
-from .slurm import SCRIPTS, Slurm
+from .machines import lay_out, write
+from .slurm import SCRIPTS, Slurm, full_disk
 
 GUARD = SCRIPTS / "ncclprobe-guard"
 PLUGIN = "pmi2" if mpi_kind() == "mpich" else "pmix"
@@ -162,6 +162,18 @@ class Jobs(SlurmTest):
         self.assertIn("--exclude=gpu1,gpu2,gpu3\n", output)
         self.assertNotIn("training", output)
 
+    def test_a_full_disk_does_not_start_the_training(self):
+        guard = self.guard("corrupt,rank=1,stage=collective", "--no-bisect", "--reports", full_disk(self))
+        job, output = self.sbatch("-N2 --gpus-per-node=2", self.script(guard))
+        self.assertEqual(job["ExitCode"], "2:0", output)
+        self.assertNotIn("training", output)
+
+    def test_srun_takes_the_given_options_and_a_missing_program_is_no_failure(self):
+        guard = self.guard("healthy", "--srun=--label", "--program", "/absent/ncclprobe", "--strict")
+        job, output = self.sbatch("-N1 --gpus-per-node=2", self.script(guard))
+        self.assertEqual(job["ExitCode"], "3:0", output)
+        self.assertRegex(output, r"(?m)^1: .*/absent/ncclprobe")
+
     def test_a_mistyped_option_is_not_an_untested_cluster(self):
         run = self.submit(GUARD, "--strikt", "--", "echo", "training")
         self.assertEqual((run.code, run.stdout), (3, ""))
@@ -173,6 +185,7 @@ class Hooks(SlurmTest):
         lines = [
             f"drain={drain}",
             f"reports={shlex.quote(str(self.folder))}",
+            f"spare_reports={shlex.quote(str(self.folder / 'spare'))}",
             f"prometheus={shlex.quote(str(self.folder / 'node.prom'))}",
             f"options=({shlex.join(['--simulate', spec, *QUICK, *options])})",
             f"NCCLPROBE={shlex.quote(str(BUILD / 'ncclprobe'))}",
@@ -186,10 +199,13 @@ class Hooks(SlurmTest):
         (self.slurm.hooks / name).symlink_to(SCRIPTS / script)
         return self.slurm.hooks / name
 
-    def health_check(self):
+    def start_health_check(self):
         """In the bare environment that slurmd gives it, so that the test need not wait for the interval."""
         hook = self.install("health", "ncclprobe-health-check")
-        return self.submit("env", "-i", "SLURMD_NODENAME=gpu2", hook, host="n2")
+        return self.start([*self.slurm.network.inside("n2"), "env", "-i", "SLURMD_NODENAME=gpu2", hook])
+
+    def health_check(self):
+        return self.start_health_check().finish()
 
     def assert_left_alone(self, run, status):
         self.assertEqual((run.code, self.slurm.reason("gpu2")), (0, "none"), run.output)
@@ -233,6 +249,69 @@ class Hooks(SlurmTest):
         self.assert_left_alone(self.health_check(), "degraded")
         self.configure(f"{LOST_P2P};machine={lay_out(self.new_folder(), 'rtx-a5000-iommu', nvml={'0': 'processes=1'})}")
         self.assert_left_alone(self.health_check(), "untested")
+
+    def test_software_and_slow_starts_drain_nothing(self):
+        self.configure("crash,transport=p2p,version=2.27.7", "--no-bisect")
+        self.assert_left_alone(self.health_check(), "failed")
+        self.configure("hang,stage=init,rank=1", "--init-timeout", "2", "--no-bisect")
+        self.assert_left_alone(self.health_check(), "failed")
+        self.configure("corrupt,stage=p2p,link=0-3", "--nccl-lib", "/none")
+        self.assertEqual((self.health_check().code, self.slurm.reason("gpu2")), (0, "none"))
+
+    def test_a_node_is_not_drained_while_it_boots(self):
+        self.install("health", "ncclprobe-health-check")
+        for uptime, setting, reason in [(20, "", "^none$"), (20, "boot_grace=10", "lost$"), (9000, "", "lost$")]:
+            with self.subTest(uptime=uptime, setting=setting):
+                machine = lay_out(self.new_folder(), "rtx-a5000-iommu", sockets=[2])
+                write(machine / "proc/uptime", f"{uptime} 0")
+                self.configure(f"{LOST_P2P};machine={machine}", "-g2", "--no-bisect", more=setting)
+                self.slurm.boot("gpu2")
+                self.assertEqual(self.saved("gpu2/health-check")["status"], "failed")
+                self.assertRegex(self.slurm.reason("gpu2"), reason)
+                self.slurm.ask("scontrol", "update", "NodeName=gpu2", "State=UNDRAIN", check=False)
+
+    def hold_the_probe(self):
+        """Starts a health check whose probe waits for the file `go`, and then finds the node's copies lost."""
+        probe, began, go = self.folder / "probe", self.folder / "began", self.folder / "go"
+        wait = f"touch {shlex.quote(str(began))}; until [ -e {shlex.quote(str(go))} ]; do sleep 0.1; done"
+        probe.write_text(f'#!/bin/sh\n[ "$1" = summary ] || {{ {wait}; }}\nexec {shlex.quote(PROBE)} "$@"\n')
+        probe.chmod(0o755)
+        self.configure(LOST_P2P, "--no-bisect", more=f"NCCLPROBE={shlex.quote(str(probe))}")
+        check = self.start_health_check()
+        wait_for(began.exists, "the probe's start")
+        return check, go
+
+    def test_a_job_that_starts_stops_the_health_check(self):
+        self.configure("hang,stage=collective", "--stall-timeout", "100")
+        check = self.start_health_check()
+        output = self.folder / "gpu2/health-check/output.txt"
+        wait_for(lambda: output.exists() and "\ninit " in output.read_text(), "the health check's collectives")
+        self.install("prolog", "ncclprobe-prolog")
+        self.configure("healthy", "-g", "2")
+        job = self.submit("srun", "--nodelist=gpu2", "--gres=gpu:2", "cat", output)
+        self.assertIn("got a signal", job.stdout, job.output)
+        self.assertEqual((check.finish().code, self.slurm.reason("gpu2")), (0, "none"), check.output)
+        self.assertEqual(self.saved("gpu2/prolog")["status"], "healthy")
+        self.assertFalse((self.folder / "node.prom").exists())
+
+    def test_without_a_prolog_a_job_during_the_health_check_voids_its_failure(self):
+        for job in (["sbatch", "--wrap=touch ran; sleep 100"], ["srun", "sh", "-c", "sleep 1; touch ran"]):
+            with self.subTest(job[0]):
+                self.setUp()
+                check, go = self.hold_the_probe()
+                self.slurm.ask(job[0], "--nodelist=gpu2", "--gres=gpu:1", *job[1:], folder=self.folder)
+                wait_for((self.folder / "ran").exists, "the job's start")
+                if job[0] == "srun":
+                    self.slurm.await_idle()
+                go.touch()
+                self.assert_left_alone(check.finish(), "failed")
+                self.assertIn("does not count", check.stderr)
+
+    def test_a_full_disk_does_not_save_a_bad_node(self):
+        self.configure(LOST_P2P, "--no-bisect", more=f"reports={shlex.quote(str(full_disk(self)))}")
+        self.assertEqual(self.health_check().code, 1)
+        self.assertRegex(self.slurm.reason("gpu2"), "^ncclprobe: SIMULATED p2p-broken")
+        self.assertEqual(self.saved("spare/gpu2/last-fault")["status"], "failed")
 
     def test_the_reason_of_another_stays(self):
         self.configure(LOST_P2P, "--no-bisect")

@@ -1,7 +1,14 @@
 # shellcheck shell=bash
 # Shared by the Slurm scripts, which set $here to the folder that they really lie in.
 
-say() { printf 'ncclprobe: %s\n' "$@" >&2; }
+# write TEXT: fails, and does not wait for long, if the disk is full or nobody reads the output.
+write() { printf %s "$1" | timeout --foreground --signal=KILL 5 cat; }
+
+# After one failure, this says nothing more.
+mute=''
+say() {
+  [[ -n $mute ]] || write "ncclprobe: $1"$'\n' >&2 || mute=yes
+}
 
 # Prints the program: $NCCLPROBE, or the one that came with these scripts, or the one on PATH.
 find_program() {

@@ -1,17 +1,23 @@
 # shellcheck shell=bash
 # The check of one node, for the prolog and the health check. Slurm gives those no PATH and no arguments.
+# Each of them defines gpus_are_free, which asks Slurm whether no other job has the GPUs under test.
 
 # shellcheck source=scripts/slurm/lib/common.sh
 source "${here:?}/lib/common.sh"
+# shellcheck source=scripts/slurm/lib/locks.sh
+source "$here/lib/locks.sh"
 
 # Not 1 or 2, with which bash itself gives up on a broken configuration.
 readonly drained=42
 readonly time_limit=29 probes_end=24 least_search=8 # seconds
-readonly quick=(--init-timeout 12 --stall-timeout 2 -e 8M -f 4)
+readonly least_room=16384 # KiB
+readonly quick=(--stall-timeout 2 -e 8M -f 4)
+metrics=''
 
 load_configuration() {
   local file
-  drain=no expect_gpus='' prometheus='' reports=/var/log/ncclprobe options=()
+  drain=no expect_gpus='' prometheus='' options=() boot_grace=600
+  reports=/var/log/ncclprobe spare_reports=/run/ncclprobe
   for file in "${NCCLPROBE_CONF:-}" "$(dirname -- "$0")/ncclprobe.conf" /etc/ncclprobe.conf; do
     [[ -e $file || (-n $file && $file == "${NCCLPROBE_CONF:-}") ]] || continue
     # shellcheck source=scripts/slurm/ncclprobe.conf.example
@@ -31,15 +37,33 @@ describe_node() { ask_slurm --details show node "$node"; }
 # Slurm's logs do not keep a hook's output.
 log() {
   say "$1"
-  logger --tag ncclprobe -- "$1" 2>/dev/null
+  timeout 1 logger --tag ncclprobe -- "$1" 2>/dev/null || true
+}
+
+has_room() {
+  local room
+  room=$(until_second $((SECONDS + 3)) df --block-size=1K --output=avail -- "$1" 2>/dev/null) &&
+    ((${room##*[[:space:]]} >= least_room))
+}
+
+# new_folder NAME: sets $folder. An older report must never speak for this run.
+new_folder() {
+  local base
+  for base in "$reports" "$spare_reports"; do
+    folder=$base/$node/$1
+    rm -rf -- "$folder" && mkdir -p -- "$folder" && has_room "$folder" && : >"$folder/output.txt" && return
+    rmdir -- "$folder"
+  done 2>/dev/null
+  return 1
 }
 
 prepare() {
   load_configuration || { log "the configuration cannot be read, so nothing was tested" && return 1; }
+  [[ $boot_grace =~ ^[0-9]{1,6}$ ]] || { log "boot_grace is no number of seconds, so nothing was tested" && return 1; }
   program=$(find_program) || { log "the program is missing, so nothing was tested" && return 1; }
   node=${SLURMD_NODENAME:-${HOSTNAME%%.*}}
-  mkdir -p -- "${reports:?}/$node" && exec 9>"$reports/$node/lock" || return 1
-  flock --nonblock 9 || { say "another check is running on $node" && return 1; }
+  open_locks "${reports:?}/$node" "${spare_reports:?}/$node" 2>/dev/null ||
+    { log "neither $reports nor $spare_reports can be written, so nothing was tested" && return 1; }
 }
 
 drain_node() {
@@ -55,31 +79,70 @@ drain_node() {
   return "$drained"
 }
 
-# probe FOLDER [OPTION]...: fails if it left no report.
+# probe FOLDER [OPTION]...: returns the probe's exit code. It stops the probe for a job that starts.
 probe() {
+  local pid
+  ((probes_end > SECONDS)) && mkdir -p -- "$1" || return 3
   # Slurm numbers GPUs by their PCI address. Output goes to a file: an unkillable worker would hold a pipe open.
-  mkdir -- "$1" && CUDA_DEVICE_ORDER=PCI_BUS_ID until_second $((time_limit - 3)) "$program" "${quick[@]}" \
-    --budget $((probes_end - SECONDS)) "${@:2}" "${options[@]}" --out "$1" >"$1/output.txt" 2>&1 9>&-
-  [[ -e $1/report.json ]]
+  CUDA_DEVICE_ORDER=PCI_BUS_ID timeout --signal=KILL --kill-after=5 $((time_limit - 3 - SECONDS)) \
+    "$program" "${quick[@]}" --budget $((probes_end - SECONDS)) "${@:2}" "${options[@]}" --out "$1" \
+    </dev/null >"$1/output.txt" 2>&1 7>&- 8>&- 9>&- &
+  pid=$!
+  while kill -0 "$pid" 2>/dev/null; do
+    if job_is_starting; then
+      stopped=yes
+      kill -TERM "$pid" 2>/dev/null
+      break
+    fi
+    sleep 0.1
+  done
+  wait "$pid"
 }
 
 summary() { until_second "$time_limit" "$program" summary "$@"; }
 
-# check_node NAME [PROBE OPTION]...: returns $drained if the node has a proven fault and is now drained.
+# reason_in FOLDER CODE GRACE: a disk that filled up leaves the report of an earlier stage, so the exit code must agree.
+reason_in() {
+  (($2 != 2 && $2 != 137)) || summary drain-reason --boot-grace "$3" "$1"
+}
+
+# After a job has come, a failure may be the job's doing.
+undisturbed() {
+  [[ $stopped == no ]] && ! job_is_starting && gpus_are_free && return
+  log "the test of $node does not count, because a job may have used its GPUs"
+  return 1
+}
+
+# A start that this short budget cut off would only be cut off again.
+worth_searching() {
+  ((probes_end - SECONDS >= least_search)) && [[ $(summary prometheus "$1") != *'id="hang-unconfirmed"'* ]]
+}
+
+# check_node NAME [PROBE OPTION]...: returns $drained if the node has a proven hardware fault and is now drained.
 check_node() {
-  local folder=$reports/$node/$1 reason
-  # An older report must never speak for this run.
-  rm -rf -- "$folder" || return 0
+  local folder report code reason stopped=no
+  new_folder "$1" || { log "neither $reports nor $spare_reports has room, so nothing was tested" && return 0; }
   # The stages alone prove lost copies and dead GPUs, and keep a healthy node from waiting for a search.
-  probe "$folder" --no-bisect "${@:2}" || { log "nothing was tested; see $folder/output.txt" && return 0; }
-  log "$(summary nagios "$folder")"
-  reason=$(summary drain-reason "$folder") || return 0
-  if [[ -z $reason && $(summary status "$folder") == failed ]] && ((probes_end - SECONDS >= least_search)); then
-    probe "$folder/search" && reason=$(summary drain-reason "$folder/search")
+  report=$folder
+  probe "$report" --no-bisect "${@:2}"
+  code=$?
+  [[ $stopped == no && $code == 0 ]] || undisturbed || return 0
+  [[ -e $report/report.json ]] ||
+    { log "the probe exited with $code and left no report; see $report/output.txt" && return 0; }
+  log "$(summary nagios "$report")"
+  [[ -z $metrics || $code -gt 3 ]] || summary prometheus --to "$metrics" "$report"
+  reason=$(reason_in "$report" "$code" 0) || return 0
+  if [[ -z $reason && $code == 2 ]] && worth_searching "$report"; then
+    report=$folder/search
+    probe "$report"
+    code=$?
+    reason=$(reason_in "$report" "$code" 0) || return 0
   fi
-  [[ -n $reason ]] || return 0
+  [[ -n $reason ]] && undisturbed || return 0
   # The next check replaces $folder, and the reason needs its evidence.
-  rm -rf -- "$reports/$node/last-fault" && cp -a -- "$folder" "$reports/$node/last-fault"
+  rm -rf -- "${folder%/*}/last-fault" && cp -a -- "$folder" "${folder%/*}/last-fault"
+  [[ -n $(reason_in "$report" "$code" "$boot_grace") ]] ||
+    { log "$node is not drained, because it booted less than $boot_grace s ago" && return 0; }
   [[ $drain == yes ]] || { log "$node would be drained with drain=yes" && return 0; }
   drain_node "$reason"
 }

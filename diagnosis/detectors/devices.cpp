@@ -70,6 +70,17 @@ Candidates ncclMissing(const Evidence& evidence) {
            .untested = everywhere}};
 }
 
+std::string describeGpuProcess(const GpuProcess& process) {
+  return fmt::format("pid {} ({}), {}", process.pid, process.name.empty() ? "in another container" : process.name,
+                     formatSize(process.memory_bytes));
+}
+
+std::string describeJob(const GpuFacts& gpu) {
+  const auto job = std::ranges::find_if(gpu.processes, [&](const GpuProcess& one) { return !isIdleService(gpu, one); });
+  if (gpu.mps_clients > 0 || job == gpu.processes.end()) return counted(gpu.mps_clients.value_or(0), "MPS client");
+  return describeGpuProcess(*job);
+}
+
 Candidates gpuBusy(const Evidence& evidence) {
   constexpr size_t kMostDescribed = 16;
   const auto busy = busyGpus(evidence);
@@ -79,12 +90,22 @@ Candidates gpuBusy(const Evidence& evidence) {
                     .untested = true};
   for (const auto& [host, gpu] : busy) {
     if (finding.evidence.size() == kMostDescribed) break;
-    const GpuProcess& process = gpu->processes.front();
-    finding.evidence.push_back(fmt::format("GPU {} on {}: pid {} ({}), {}", gpu->index, host->name, process.pid,
-                                           process.name.empty() ? "in another container" : process.name,
-                                           formatSize(process.memory_bytes)));
+    finding.evidence.push_back(fmt::format("GPU {} on {}: {}", gpu->index, host->name, describeJob(*gpu)));
   }
   return {finding};
+}
+
+Candidates gpuService(const Evidence& evidence) {
+  return onEachHost(evidence, [](const TestedHost& tested) -> MaybeCandidate {
+    Candidate finding = note("an idle MPS server or a remote desktop has a GPU open");
+    for (const GpuFacts* gpu : tested.testedGpus()) {
+      for (const GpuProcess& process : gpu->processes) {
+        if (isIdleService(*gpu, process))
+          finding.evidence.push_back(fmt::format("GPU {}: {}", gpu->index, describeGpuProcess(process)));
+      }
+    }
+    return finding.evidence.empty() ? MaybeCandidate{} : finding;
+  });
 }
 
 Candidates sharedGpus(const Evidence& evidence) {
@@ -105,15 +126,23 @@ Candidates sharedGpus(const Evidence& evidence) {
 }
 
 Candidates gpusMissing(const Evidence& evidence) {
-  Candidate finding{.confidence = Confidence::Proven, .ruled_out_by = {"build-too-new"}, .basis = Basis::Circumstance};
-  for (const auto& [host, visible] : hostsShortOfGpus(evidence)) {
-    finding.hosts.push_back(host);
-    finding.evidence.push_back(fmt::format("CUDA shows {} on {}", counted(visible, "GPU"), host));
-  }
-  if (finding.hosts.empty() || !evidence.plan) return {};
-  finding.title = fmt::format("fewer than the {} expected GPUs work on {}", evidence.plan->expect_gpus.value_or(0),
-                              describeList(finding.hosts));
-  return {finding};
+  const int expected = evidence.plan ? evidence.plan->expect_gpus.value_or(0) : 0;
+  return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
+    const Shortage shortage = gpuShortage(evidence, tested);
+    if (shortage != Shortage::Unexplained && shortage != Shortage::Settings) return {};
+    Candidate finding{
+        .confidence = Confidence::Proven,
+        .title = fmt::format("fewer than the {} expected GPUs work", expected),
+        .evidence = {fmt::format("CUDA shows {} on {}", counted(gpusVisible(tested), "GPU"), tested.name())},
+        .basis = Basis::Circumstance};
+    if (shortage == Shortage::Settings) {
+      finding.confidence = Confidence::Likely;
+      finding.scope = Scope::Config;
+      finding.title = fmt::format("CUDA_VISIBLE_DEVICES or MIG leaves fewer than the {} expected GPUs", expected);
+      finding.fix = "give the run all of the host's GPUs, or lower --expect-gpus";
+    }
+    return finding;
+  });
 }
 
 }  // namespace
@@ -123,6 +152,7 @@ Detectors deviceDetectors() {
           {"driver-unusable", driverUnusable},
           {"build-too-new", buildTooNew},
           {"gpu-busy", gpuBusy},
+          {"gpu-service", gpuService},
           {"too-many-ranks", sharedGpus},
           {"gpus-missing", gpusMissing},
           {"nccl-missing", ncclMissing}};

@@ -30,7 +30,7 @@ const std::vector<Interface>& interfacesOf(const Evidence& evidence, const std::
 
 /// Whether the connecting host has that address itself, or the address can never be reached from another host.
 bool addressIsUseless(const Evidence& evidence, const BlockedPath& path) {
-  return path.interface.local() || path.result == Reach::WrongHost ||
+  return path.interface.local() || !path.interface.running || path.result == Reach::WrongHost ||
          std::ranges::count(interfacesOf(evidence, path.from), path.interface.address, &Interface::address) > 0;
 }
 
@@ -67,7 +67,7 @@ Candidates noInterfaceMatches(const Evidence& evidence) {
     finding.ranks.push_back(rank.rank);
     if (!finding.evidence.empty()) continue;
     std::set<std::string> names;
-    for (const Interface& interface : interfaces) names.insert(interface.name);
+    for (const Interface& interface : interfaces) names.insert(interface.name + (interface.running ? "" : " (down)"));
     finding.title = fmt::format("NCCL_SOCKET_IFNAME={} matches no interface", shellQuote(*filter));
     finding.evidence = {fmt::format("{} has {}", rank.host, describeList({names.begin(), names.end()}, 8))};
   }
@@ -83,8 +83,9 @@ Candidates unreachableInterface(const Evidence& evidence) {
   for (const BlockedPath* path : paths) hosts.insert(path->to);
   const BlockedPath& first = *paths.front();
   const bool useless = addressIsUseless(evidence, first);
-  const std::string why =
-      !useless || first.interface.local() ? "which other hosts cannot reach" : "an address that other hosts have too";
+  const std::string why = !first.interface.running              ? "which is down or has no carrier"
+                          : !useless || first.interface.local() ? "which other hosts cannot reach"
+                                                                : "an address that other hosts have too";
   return {weighed(evidence,
                   {.confidence = useless ? Confidence::Proven : Confidence::Likely,
                    .title = fmt::format("NCCL chooses {} ({}), {}", first.interface.name, first.interface.address, why),
@@ -115,6 +116,16 @@ Candidates firewall(const Evidence& evidence) {
   return {weighed(evidence, finding)};
 }
 
+Candidates networkUntested(const Evidence& evidence) {
+  const std::vector<std::string>& hosts = evidence.network.untested;
+  if (hosts.empty()) return {};
+  Candidate finding = (collectivesPassed(evidence) ? note : warning)(
+      "TCP connections were not tested to or from " + describeList(hosts),
+      {"the worker that tests them died or froze"});
+  finding.hosts = hosts;
+  return {finding};
+}
+
 Candidates interfaceMtu(const Evidence& evidence) {
   std::map<int, std::set<std::string>> hostsByMtu;
   for (const RankFacts& rank : evidence.ranks) {
@@ -138,6 +149,7 @@ Detectors networkDetectors() {
   return {{"socket-interface", noInterfaceMatches},
           {"socket-interface", unreachableInterface},
           {"firewall", firewall},
+          {"network-untested", networkUntested},
           {"mtu-differs", interfaceMtu}};
 }
 

@@ -9,7 +9,7 @@ inline constexpr auto kCommunicationCauses = std::to_array<Cause>({
     {"p2p-broken", Scope::Link, "Copies between GPUs are lost or wrong",
      "CUDA grants peer access, but a verified copy does not arrive. NCCL then connects without an error and spins in "
      "its first collective.",
-     "on bare metal, boot with the IOMMU off or iommu=pt and turn ACS off in the BIOS; if it stays, try another "
+     "on bare metal, boot with the IOMMU off or iommu=pt and turn ACS off in the BIOS; if it still fails, try another "
      "driver and send this report to the server vendor"},
     {"p2p-slow", Scope::Link, "Copies between GPUs are slow",
      "A direct copy, measured alone, reaches less than half the speed of one staged through host memory, or far less "
@@ -25,13 +25,11 @@ inline constexpr auto kCommunicationCauses = std::to_array<Cause>({
     {"nvls-broken", Scope::Host, "NCCL fails while NVLS is on",
      "NVLS reduces inside the NVSwitch. It needs a healthy Fabric Manager, and usually shows only with three or more "
      "GPUs.",
-     "stop all jobs, reset the GPUs and restart nvidia-fabricmanager, or reboot", kSymptom},
+     "keep the setting, look for errors in Fabric Manager's log, and try another NCCL", kSymptom},
     {"p2p-transport-broken", Scope::Host, "NCCL fails over P2P",
-     "NCCL passes only with P2P off, and no raw peer copy was seen to fail. NCCL maps memory in ways of its own "
-     "(cuMem), "
-     "so its version and the driver are suspects too.",
-     "try another NCCL and another driver; if it stays, check ACS and the IOMMU and send this report to NVIDIA",
-     kSymptom},
+     "NCCL passes only with P2P off or limited, and no raw peer copy was seen to fail. NCCL maps memory in ways of its "
+     "own (cuMem), so its version and the driver are suspects too.",
+     "keep the setting, try another NCCL and another driver, and send this report to NVIDIA", kSymptom},
     {"shm-transport-broken", Scope::Host, "NCCL fails over shared host memory",
      "NCCL passes only with its SHM transport off.",
      "check that all ranks of a host share one /dev/shm and that nothing cleans it; try NCCL_CUMEM_HOST_ENABLE=0",

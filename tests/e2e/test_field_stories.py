@@ -79,6 +79,7 @@ class Error35(StoryTest):
             ({}, "failed", "driver-too-old"),
             ({"driver": "535.104.05", "libcuda": None}, "failed", "driver-library-missing"),
             ({"driver": "550.90.07", "libcuda": "535.104.05"}, "failed", "driver-mismatch"),
+            ({"files": {}}, "untested", "build-too-new"),  # Outside a container, that toolkit is merely installed.
             ({"libraries": ["usr/lib/libcudart.so.11.4.148"]}, "untested", "build-too-new"),
         ):
             with self.subTest(name):

@@ -1,6 +1,7 @@
 // The driver, its libraries and its services.
 #include <fmt/core.h>
 
+#include "base/text.hpp"
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/host/startup.hpp"
 #include "diagnosis/failure.hpp"
@@ -23,10 +24,11 @@ Candidates driverTooOld(const Evidence& evidence) {
     const Library* runtime = usersRuntime(tested.host);
     const int supported = identity.cuda_driver / 1000;
     if (runtime == nullptr || supported == 0 || runtime->soname <= supported) return {};
-    // A toolkit that is merely installed need not be the one that the job uses.
+    // Even in a container, the job may bring another runtime than the system's.
     const Candidate otherwise = runtime->origin == LibraryOrigin::System ? note("") : warning("");
     Candidate finding = startupError(tested, StartupFault::DriverTooOld).value_or(otherwise);
-    finding.title = fmt::format("your CUDA {} needs a newer driver than the one for CUDA {}", runtime->soname,
+    finding.title = fmt::format("{} CUDA {} needs a newer driver than the one for CUDA {}",
+                                merelyInstalled(tested.host, *runtime) ? "the system's" : "your", runtime->soname,
                                 formatCudaVersion(identity.cuda_driver));
     finding.evidence.push_back(fmt::format("your CUDA runtime is {} ({})", runtime->path, name(runtime->origin)));
     finding.evidence.push_back(describeDriver(tested.host, identity));
@@ -80,6 +82,7 @@ Candidates fabricManager(const Evidence& evidence) {
   const Trial* failure = recurringFailure(evidence);
   return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
     const HostFacts& host = tested.host;
+    if (awaitsFabric(host)) return {};
     std::vector<std::string> facts;
     if (host.fabric_manager == false) facts.push_back("there are NVSwitches, but no nv-fabricmanager process");
     for (const GpuFacts* gpu : tested.testedGpus()) {
@@ -97,12 +100,36 @@ Candidates fabricManager(const Evidence& evidence) {
       return finding;
     }
     if (curedAs(evidence, "nvls-broken") != nullptr && host.nvswitches > 0) {
-      return blamed(note("Fabric Manager has faulted, or was restarted without a GPU reset,", facts), evidence,
-                    facts.empty() ? Confidence::Suspect : Confidence::Likely);
+      Candidate finding = note("Fabric Manager has faulted, or was restarted without a GPU reset,", facts);
+      if (facts.empty()) finding.fix = "look for errors in /var/log/fabricmanager.log";
+      return blamed(finding, evidence, facts.empty() ? Confidence::Suspect : Confidence::Likely);
     }
     if (facts.empty() || tested.testedGpus().size() < 2) return {};
     const Candidate finding = note("the NVLink fabric is not ready", facts);
     return failure != nullptr ? blamedUnlessExplained(finding, evidence, Confidence::Suspect) : finding;
+  });
+}
+
+Candidates stillStarting(const Evidence& evidence) {
+  return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
+    const HostFacts& host = tested.host;
+    if (!justBooted(host)) return {};
+    std::vector<std::string> signs = startupError(tested, StartupFault::StillStarting).value_or(Candidate{}).evidence;
+    if (awaitsFabric(host)) {
+      signs.emplace_back(host.fabric_manager == false ? "there are NVSwitches, but no nv-fabricmanager process yet"
+                                                      : "Fabric Manager has not set up every GPU yet");
+    }
+    if (gpuShortage(evidence, tested) == Shortage::StillStarting)
+      signs.push_back(fmt::format("CUDA shows {}, fewer than expected", counted(gpusVisible(tested), "GPU")));
+    if (const std::string ports = describePortShortage(evidence, host); !ports.empty()) signs.push_back(ports);
+    if (signs.empty()) return {};
+    signs.front().insert(0, fmt::format("{:.0f} s after boot, ", host.uptime_seconds.value_or(0)));
+    // Only time will show whether it was starting or broken.
+    return Candidate{.confidence = Confidence::Likely,
+                     .title = "the system is still starting",
+                     .evidence = signs,
+                     .untested = true,
+                     .basis = Basis::HostFacts};
   });
 }
 
@@ -133,7 +160,8 @@ Candidates nvmlHung(const Evidence& evidence) {
 Detectors driverDetectors() {
   return {{"driver-too-old", driverTooOld},    {"driver-library-missing", driverLibraryMissing},
           {"driver-mismatch", driverMismatch}, {"fabric-manager", fabricManager},
-          {"imex-channel", imexChannel},       {"inspection-failed", nvmlHung}};
+          {"imex-channel", imexChannel},       {"inspection-failed", nvmlHung},
+          {"still-starting", stillStarting}};
 }
 
 }  // namespace ncclprobe::diagnosis

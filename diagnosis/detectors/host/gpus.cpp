@@ -1,16 +1,15 @@
-// The modes and the health of a host's GPUs.
+// The modes of a host's GPUs, and which of them were tested.
 #include <fmt/core.h>
 
 #include "base/text.hpp"
 #include "diagnosis/detector.hpp"
+#include "diagnosis/detectors/host/hardware.hpp"
 #include "diagnosis/detectors/host/startup.hpp"
 #include "diagnosis/failure.hpp"
-#include "knowledge/xids.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
 
-constexpr double kRecentXidSeconds = 3600;
 constexpr uint64_t kLittleMemory = uint64_t{1} << 30;
 
 std::vector<int> migIndices(const HostFacts& host) {
@@ -56,8 +55,7 @@ Candidates mig(const Evidence& evidence) {
     const HostFacts& host = tested.host;
     const std::vector<int> indices = migIndices(host);
     if (indices.empty()) return {};
-    const std::string where =
-        fmt::format("MIG is on for {} {}", indices.size() == 1 ? "GPU" : "GPUs", formatRanges(indices));
+    const std::string where = "MIG is on for " + describeGpus(indices);
     const RankFacts& rank = *tested.ranks.front();
     const bool sliced = std::ranges::any_of(tested.testedGpus(), [](const GpuFacts* gpu) { return gpu->mig == true; });
     Candidate finding = note(where);
@@ -79,6 +77,33 @@ Candidates mig(const Evidence& evidence) {
   });
 }
 
+/// Names the host's GPUs that no rank ran on: by index, or by address if only the PCI bus shows them, or by count.
+std::string describeUntested(const TestedHost& tested) {
+  const HostFacts& host = tested.host;
+  if (gpusInUse(tested) == 0) return {};
+  std::vector<int> indices;
+  bool identified = !tested.testedGpus().empty();
+  for (const GpuFacts& gpu : host.gpus) {
+    identified = identified && !gpu.pci.empty();
+    if (!tested.testedGpus().empty() && tested.ranksOn(gpu.pci).empty()) indices.push_back(gpu.index);
+  }
+  std::vector<std::string> unlisted;
+  for (const std::string& address : host.nvidia_pci) {
+    if (identified && host.findGpu(address) == nullptr && tested.ranksOn(address).empty()) unlisted.push_back(address);
+  }
+  std::vector<std::string> parts;
+  if (!indices.empty()) parts.push_back(describeGpus(indices));
+  if (!unlisted.empty())
+    parts.push_back((unlisted.size() == 1 ? "the GPU at " : "the GPUs at ") + describeList(unlisted));
+  const int spare = gpusVisible(tested) - gpusInUse(tested);
+  if (parts.empty() && spare > 0) return fmt::format("{} of {}", spare, counted(gpusVisible(tested), "GPU"));
+  return join(parts, " or ");
+}
+
+bool hidesGpus(const TestedHost& tested) {
+  return tested.ranks.front()->identity.visible_gpus < std::ssize(tested.host.gpus);
+}
+
 Candidates gpusHidden(const Evidence& evidence) {
   Candidates found = onEachHost(evidence, [](const TestedHost& tested) -> MaybeCandidate {
     MaybeCandidate finding;
@@ -87,17 +112,36 @@ Candidates gpusHidden(const Evidence& evidence) {
       if (!finding) finding = warning("CUDA_VISIBLE_DEVICES names more GPUs than CUDA shows", {describeVisible(*rank)});
       finding->ranks.push_back(rank->rank);
     }
-    const size_t all = tested.host.gpus.size();
-    const size_t used = tested.testedGpus().size();
-    if (finding || used == 0 || used >= all ||
-        tested.ranks.front()->identity.visible_gpus >= std::ssize(tested.host.gpus)) {
-      return finding;
-    }
-    return note(fmt::format("{} of {} are hidden from CUDA or were not tested", all - used, counted(all, "GPU")),
+    if (finding || !hidesGpus(tested)) return finding;
+    const std::string untested = describeUntested(tested);
+    if (untested.empty()) return {};
+    return note("not every GPU is visible to CUDA, and no rank tested " + untested,
                 {describeVisible(*tested.ranks.front())});
   });
   for (Candidate& finding : found) finding.ruled_out_by = {"mig"};
   return found;
+}
+
+Candidates gpusUntested(const Evidence& evidence) {
+  if (!evidence.plan || evidence.outcomeOf(Stage::Preflight) != Outcome::Pass) return {};
+  const Plan& plan = *evidence.plan;
+  // Whoever chooses some ranks, or only preflight, does not ask for all GPUs to be tested.
+  const bool testsAll = plan.ranks.empty() && (plan.runs(Stage::P2p) || plan.needsNccl());
+  const int expected = testsAll ? plan.expect_gpus.value_or(0) : 0;
+  return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
+    const std::string untested = describeUntested(tested);
+    const bool counts = gpusInUse(tested) < expected && gpusVisible(tested) >= expected;
+    if (untested.empty() || (hidesGpus(tested) && !counts)) return {};
+    Candidate finding = note("no rank tested " + untested);
+    if (gpusInUse(tested) >= gpusVisible(tested))
+      finding.fix = "none needed if they belong to other jobs; otherwise compare lspci with nvidia-smi -L";
+    if (counts) {
+      finding.severity = Severity::Warning;
+      finding.untested = true;
+      finding.evidence = {fmt::format("--expect-gpus is {}, and the ranks used {}", expected, gpusInUse(tested))};
+    }
+    return finding;
+  });
 }
 
 Candidates computeMode(const Evidence& evidence) {
@@ -110,69 +154,6 @@ Candidates computeMode(const Evidence& evidence) {
       return refusal ? blamed(finding, evidence, Confidence::Proven, refusal) : finding;
     }
     return {};
-  });
-}
-
-/// Lists what is wrong with a GPU now.
-std::vector<std::string> faultsOf(const HostFacts& host, const GpuFacts& gpu) {
-  std::vector<std::string> faults;
-  const auto add = [&](const std::string& text) {
-    faults.push_back(fmt::format("GPU {} ({}): {}", gpu.index, gpu.pci, text));
-  };
-  if (gpu.remap_failed) add("a bad memory row could not be remapped");
-  if (gpu.remap_pending) add("a bad memory row waits for a reset");
-  if (gpu.ecc_errors > uint64_t{0})
-    add(counted(gpu.ecc_errors.value_or(0), "uncorrected ECC error") + " since the driver was loaded");
-  // Behind NVSwitches, all GPUs of a board have the same links.
-  const int usual =
-      std::ranges::max(host.gpus, {}, [](const GpuFacts& one) { return one.nvlinks.to_switches; }).nvlinks.to_switches;
-  if (gpu.mig != true && gpu.nvlinks.inactive > 0 && gpu.nvlinks.active < usual) {
-    add(fmt::format("{} NVLinks are active, but {} on other GPUs", gpu.nvlinks.active, usual));
-  }
-  for (const Xid& xid : host.xids.value_or(std::vector<Xid>{})) {
-    if (xid.pci == gpu.pci && knowledge::pointsToHardware(xid.code) && xid.age_seconds < kRecentXidSeconds) {
-      add(fmt::format("{:.0f} min ago, {}", xid.age_seconds / 60, xid.text));
-    }
-  }
-  return faults;
-}
-
-MaybeCandidate lostGpus(const Evidence& evidence, const TestedHost& tested, bool passed) {
-  MaybeCandidate finding = startupError(tested, StartupFault::LostGpu);
-  for (const GpuFacts& gpu : tested.host.gpus) {
-    if (gpu.lost.empty()) continue;
-    if (!finding) finding = passed ? warning("") : blamed(note(""), evidence, Confidence::Proven);
-    finding->title = fmt::format("GPU {} does not answer", gpu.index);
-    finding->evidence.push_back(fmt::format("GPU {}: {}", gpu.index, gpu.lost));
-  }
-  for (const Xid& xid : tested.host.xids.value_or(std::vector<Xid>{})) {
-    if (finding && knowledge::pointsToHardware(xid.code)) finding->evidence.push_back(xid.text);
-  }
-  return finding;
-}
-
-Candidates gpuHardware(const Evidence& evidence) {
-  const bool passed = collectivesPassed(evidence);
-  return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
-    if (MaybeCandidate lost = lostGpus(evidence, tested, passed)) return lost;
-    Candidate inUse = warning("a GPU shows signs of a hardware fault");
-    Candidate other = note("there are signs of an old hardware fault, or of one in a GPU that was not tested,");
-    for (const GpuFacts& gpu : tested.host.gpus) {
-      const std::vector<int> ranks = tested.ranksOn(gpu.pci);
-      const std::vector<std::string> faults = faultsOf(tested.host, gpu);
-      Candidate& finding = ranks.empty() ? other : inUse;
-      finding.evidence.insert(finding.evidence.end(), faults.begin(), faults.end());
-      if (!faults.empty()) finding.ranks.insert(finding.ranks.end(), ranks.begin(), ranks.end());
-    }
-    if (!inUse.evidence.empty()) {
-      if (!evidence.incidents.empty()) return blamed(inUse, evidence, Confidence::Likely);
-      return recurringFailure(evidence) != nullptr ? blamedUnlessExplained(inUse, evidence, Confidence::Likely) : inUse;
-    }
-    for (const Xid& xid : tested.host.xids.value_or(std::vector<Xid>{})) {
-      if (knowledge::pointsToHardware(xid.code))
-        other.evidence.push_back(fmt::format("{:.1f} h ago: {}", xid.age_seconds / 3600, xid.text));
-    }
-    return other.evidence.empty() ? MaybeCandidate{} : other;
   });
 }
 
@@ -205,9 +186,15 @@ Candidates gpuUseUnknown(const Evidence& evidence) {
 }  // namespace
 
 Detectors gpuDetectors() {
-  return {{"gpu-hardware", gpuHardware},         {"mig", mig},
-          {"gpus-hidden", gpusHidden},           {"compute-mode", computeMode},
-          {"gpu-out-of-memory", gpuOutOfMemory}, {"gpu-use-unknown", gpuUseUnknown}};
+  return {{"gpu-hardware", gpuHardware},
+          {"mig", mig},
+          {"gpus-hidden", gpusHidden},
+          {"compute-mode", computeMode},
+          {"gpu-out-of-memory", gpuOutOfMemory},
+          {"gpu-use-unknown", gpuUseUnknown},
+          {"gpus-untested", gpusUntested},
+          {"nvlink-missing", nvlinkMissing},
+          {"xids-unread", xidsUnread}};
 }
 
 }  // namespace ncclprobe::diagnosis

@@ -7,13 +7,14 @@
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/host/tested_host.hpp"
 #include "diagnosis/failure.hpp"
+#include "model/topology.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
 
 /// A symptom that names no host may be on any.
 std::function<bool(const TestedHost&)> struckBy(const MaybeCandidate& symptom) {
-  if (!symptom) return [](const TestedHost&) { return false; };
+  if (!symptom || symptom->severity == Severity::Info) return [](const TestedHost&) { return false; };
   return [hosts = std::set(symptom->hosts.begin(), symptom->hosts.end())](const TestedHost& tested) {
     return hosts.empty() || hosts.contains(tested.name());
   };
@@ -27,8 +28,17 @@ Candidate causeOf(const Candidate& symptom, Candidate finding, Confidence confid
   return finding;
 }
 
+/// Traffic over NVLink passes no PCI bridge and no IOMMU.
+bool onlyOverNvLink(const Evidence& evidence, const Candidate& symptom) {
+  if (symptom.links.empty()) return false;
+  const Topology topology(evidence);
+  return std::ranges::all_of(
+      symptom.links, [&](const Link& link) { return topology.distanceBetween(link[0], link[1]) == Distance::Nvl; });
+}
+
 Candidates acsIommu(const Evidence& evidence) {
-  const MaybeCandidate symptom = peerSymptom(evidence);
+  MaybeCandidate symptom = peerSymptom(evidence);
+  if (symptom && onlyOverNvLink(evidence, *symptom)) symptom.reset();
   const auto struck = struckBy(symptom);
   return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
     const std::vector<std::string> gpus = gpuAddresses(tested);
@@ -39,6 +49,7 @@ Candidates acsIommu(const Evidence& evidence) {
     if (!struck(tested)) {
       if (evidence.outcomeOf(Stage::P2p) == Outcome::Pass)
         finding.title = "peer copies passed although " + finding.title;
+      finding.fix = "none needed unless peer copies fail or are slow";
       return obstacles.found() && !guest ? finding : MaybeCandidate{};
     }
     if (!obstacles.found() && !obstacles.acs_unknown) return {};
@@ -48,6 +59,8 @@ Candidates acsIommu(const Evidence& evidence) {
                           : "boot with the IOMMU off or iommu=pt, and turn ACS off in the BIOS",
                     guest ? "provider" : "server vendor", symptom->id == "p2p-slow"_cause ? "is slow" : "fails",
                     describeForVendor(tested.host, gpus));
+    if (symptom->id == "p2p-transport-broken"_cause)
+      finding.fix = "no raw peer copy was seen to fail, so try another NCCL and another driver first";
     if (obstacles.acs_unknown) finding.settle = "sudo lspci -vvv | grep ACSCtl";
     // They would not single out one GPU, nor let a raw copy through and stop NCCL.
     const bool fits = symptom->scope != Scope::Gpu && symptom->id != "p2p-transport-broken"_cause;
@@ -88,6 +101,7 @@ Candidates pcieNarrow(const Evidence& evidence) {
         finding.severity = Severity::Warning;
       }
     }
+    if (finding.severity == Severity::Info) finding.fix = "read its width again under load, with nvidia-smi -q";
     return finding.evidence.empty() ? MaybeCandidate{} : finding;
   });
 }

@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "diagnosis/detector.hpp"
+#include "diagnosis/detectors/host/ports.hpp"
 #include "diagnosis/detectors/host/tested_host.hpp"
 #include "diagnosis/failure.hpp"
 
@@ -16,31 +17,45 @@ bool usedGdr(const Trial& trial) {
                              [](const std::string& transport) { return contains(transport, "GDRDMA"); });
 }
 
-Candidates tcpFallback(const Evidence& evidence) {
-  const bool usedSockets = baselineUses(evidence, "NET/Socket");
-  return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
-    const Rdma& rdma = tested.host.rdma;
-    const auto ports = activePorts(tested);
-    if (ports.empty() || !usedSockets) return {};
-    // Many plain Ethernet NICs can do RoCE, and nobody means them to.
-    const bool infiniband = !std::ranges::all_of(ports, &IbPort::roce);
-    Candidate finding = (infiniband ? warning : note)(
-        fmt::format("NCCL uses TCP although there is {}", infiniband ? "InfiniBand" : "a NIC that can do RoCE"),
-        {fmt::format("{} is active at {:g} Gb/s", ports.front()->device, ports.front()->gbits)});
-    if (!rdma.verbs_library) finding.evidence.emplace_back("libibverbs.so.1 is not on the library path");
-    if (!rdma.verbs_devices) finding.evidence.emplace_back("there is no /dev/infiniband/uverbs*");
-    return finding;
-  });
-}
-
-bool nicBesideGpu(const TestedHost& tested) {
+bool nicBesideGpu(const TestedHost& tested, const std::vector<const IbPort*>& ports) {
   std::set<const PciDevice*> aboveGpus;
   for (const std::string& gpu : gpuAddresses(tested)) {
     for (const PciDevice* bridge : tested.host.bridgesAbove(gpu)) aboveGpus.insert(bridge);
   }
-  return std::ranges::any_of(activePorts(tested), [&](const IbPort* port) {
+  return std::ranges::any_of(ports, [&](const IbPort* port) {
     return std::ranges::any_of(tested.host.bridgesAbove(port->pci),
                                [&](const PciDevice* bridge) { return aboveGpus.contains(bridge); });
+  });
+}
+
+/// Many plain Ethernet NICs can do RoCE, and nobody means them to. Fast ones beside the GPUs, or a set of rails, are
+/// there for NCCL.
+bool builtForRoce(const TestedHost& tested) {
+  constexpr double kFastGbits = 100;
+  constexpr size_t kFewestRails = 4;
+  std::vector<const IbPort*> fast = activePorts(tested);
+  std::erase_if(fast, [](const IbPort* port) { return port->gbits < kFastGbits; });
+  return fast.size() >= kFewestRails || nicBesideGpu(tested, fast);
+}
+
+Candidates tcpFallback(const Evidence& evidence) {
+  if (!baselineUses(evidence, "NET/Socket")) return {};
+  return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
+    const Rdma& rdma = tested.host.rdma;
+    const auto ports = activePorts(tested);
+    if (ports.empty()) return {};
+    const IbPort& best =
+        *std::ranges::max(ports, {}, [](const IbPort* port) { return std::pair(!port->roce, port->gbits); });
+    const bool meant = !best.roce || builtForRoce(tested);
+    Candidate finding = (meant ? warning : note)(
+        fmt::format("NCCL uses TCP although there is {}", meant ? linkLayerOf(best) : "a NIC that can do RoCE"),
+        {fmt::format("{} is active at {:g} Gb/s", best.device, best.gbits)});
+    if (!rdma.verbs_library) finding.evidence.emplace_back("libibverbs.so.1 is not on the library path");
+    if (!rdma.verbs_devices) finding.evidence.emplace_back("there is no /dev/infiniband/uverbs*");
+    if (best.efa)
+      finding.fix =
+          "put libfabric and the plugin aws-ofi-nccl on the library path, and pass /dev/infiniband into the container";
+    return finding;
   });
 }
 
@@ -52,7 +67,7 @@ Candidates gdrMissing(const Evidence& evidence) {
     if (activePorts(tested).empty() || rank.setting("NCCL_NET_GDR_LEVEL") ||
         contains(rank.identity.gpu_name, "GeForce"))
       return {};
-    const bool near = nicBesideGpu(tested);
+    const bool near = nicBesideGpu(tested, activePorts(tested));
     Candidate finding = (near ? warning : note)(
         "network traffic goes through host memory, without GPUDirect RDMA,",
         {near ? "a NIC shares a PCIe switch with a GPU" : "no NIC shares a PCIe switch with a GPU, so that is normal"});
@@ -74,6 +89,11 @@ Candidates acsIommuNic(const Evidence& evidence) {
     if (!obstacles.found() || tested.alone) return {};
     Candidate finding = note("between GPU and NIC, " + obstacles.title(), obstacles.evidence(tested.host));
     finding.evidence.push_back("for the vendor: " + describeForVendor(tested.host, devices));
+    if (!refusal) {
+      finding.fix = "run with NCCL_NET_GDR_LEVEL=LOC; ACS and the IOMMU matter only if that passes";
+    } else if (tested.host.platform.virtual_machine) {
+      finding.fix = "a VM needs ACS, so have the provider enable ATS; until then, set NCCL_NET_GDR_LEVEL=LOC";
+    }
     finding.yields = Yields::ToProvenCause;
     return blamed(finding, evidence, refusal ? Confidence::Likely : Confidence::Suspect, refusal);
   });
@@ -123,47 +143,17 @@ Candidates roceRail(const Evidence& evidence) {
   });
 }
 
-/// Gives, for each port by name, the rate at which more than half of the hosts have it active.
-std::map<std::pair<std::string, int>, double> usualRates(const std::vector<TestedHost>& hosts) {
-  std::map<std::tuple<std::string, int, double>, size_t> counts;
-  for (const TestedHost& tested : hosts) {
-    for (const IbPort* port : activePorts(tested)) ++counts[{port->device, port->port, port->gbits}];
-  }
-  std::map<std::pair<std::string, int>, double> rates;
-  for (const auto& [key, count] : counts) {
-    if (2 * count > hosts.size()) rates[{std::get<0>(key), std::get<1>(key)}] = std::get<2>(key);
-  }
-  return rates;
-}
-
-Candidates ibLink(const Evidence& evidence) {
-  const auto rates = usualRates(testedHosts(evidence));
-  const Trial* failure = failureOverRdma(evidence);
-  return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
-    Candidate odd = warning("an InfiniBand or RoCE port is down, or slower than on the other hosts,");
-    Candidate worn = note("an InfiniBand or RoCE link has had errors since its counters were reset");
-    for (const IbPort* port : portsAllowed(tested)) {
-      const auto usual = rates.find({port->device, port->port});
-      if (usual != rates.end() && (!port->active() || port->gbits < usual->second)) {
-        odd.evidence.push_back(fmt::format("{}:{} is {} at {:g} Gb/s; elsewhere ACTIVE at {:g}", port->device,
-                                           port->port, port->state, port->gbits, usual->second));
-      } else if (port->active() && port->link_downed.value_or(0) + port->symbol_errors.value_or(0) > 0) {
-        worn.evidence.push_back(fmt::format("{}:{} has link_downed {}, symbol_error {}", port->device, port->port,
-                                            port->link_downed.value_or(0), port->symbol_errors.value_or(0)));
-      }
-    }
-    if (!odd.evidence.empty())
-      return failure != nullptr ? blamedUnlessExplained(odd, evidence, Confidence::Likely) : odd;
-    if (worn.evidence.empty()) return {};
-    return failure != nullptr ? blamedUnlessExplained(worn, evidence, Confidence::Suspect) : worn;
-  });
-}
-
 }  // namespace
 
 Detectors rdmaDetectors() {
-  return {{"tcp-fallback", tcpFallback}, {"gdr-missing", gdrMissing}, {"acs-iommu-nic", acsIommuNic},
-          {"roce-gid", roceGid},         {"roce-rail", roceRail},     {"ib-link", ibLink}};
+  return {{"tcp-fallback", tcpFallback},
+          {"gdr-missing", gdrMissing},
+          {"acs-iommu-nic", acsIommuNic},
+          {"roce-gid", roceGid},
+          {"roce-rail", roceRail},
+          {"ib-link", ibLink},
+          {"rdma-ports-missing", rdmaPortsMissing},
+          {"rdma-untested", rdmaUntested}};
 }
 
 }  // namespace ncclprobe::diagnosis

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <map>
+#include <tuple>
 #include <unordered_map>
 
 #include "base/text.hpp"
@@ -23,6 +25,58 @@ CauseId leadingSymptom(const Evidence& evidence) {
     if (cause && curedAs(evidence, *cause) != nullptr) return *cause;
   }
   return symptomOf(failure->outcome);
+}
+
+/// The hosts that share one finding.
+class HostGroup {
+ public:
+  void add(const TestedHost& tested, Candidate found) {
+    const bool first = all_.hosts.empty();
+    const bool alike = first || found.title == all_.title;
+    if (!alike)
+      found.evidence.insert(found.evidence.begin(), found.title.substr(0, found.title.find_last_not_of(',') + 1));
+    if (!tested.alone && !found.evidence.empty()) found.evidence.front().insert(0, tested.name() + ": ");
+    if (first) {
+      all_ = std::move(found);
+    } else {
+      all_.ranks.insert(all_.ranks.end(), found.ranks.begin(), found.ranks.end());
+      if (all_.hosts.size() < kMostHostsDescribed && !found.evidence.empty())
+        all_.evidence.push_back(found.evidence.front());
+    }
+    all_.hosts.push_back(tested.name());
+    (alike ? alike_ : others_).push_back(tested.name());
+  }
+
+  /// The title is claimed only for the hosts of which it is true.
+  [[nodiscard]] Candidate finding() const {
+    Candidate finding = all_;
+    std::ranges::sort(finding.ranks);
+    finding.title += " on " + describeList(alike_);
+    if (!others_.empty()) finding.title += "; there is a similar finding on " + describeList(others_);
+    return finding;
+  }
+
+ private:
+  Candidate all_;
+  std::vector<std::string> alike_;
+  std::vector<std::string> others_;
+};
+
+bool baselineUsesRdma(const Evidence& evidence) {
+  const auto isRdma = [](const std::string& way) { return way.starts_with("NET/") && !way.starts_with("NET/Socket"); };
+  return std::ranges::any_of(evidence.trials, [&](const Trial& trial) {
+    return trial.spec.purpose == Purpose::Baseline &&
+           (std::ranges::any_of(trial.transports, isRdma) ||
+            std::ranges::any_of(trial.networks, [&](const std::string& network) { return isRdma("NET/" + network); }));
+  });
+}
+
+/// Plugins ignore NCCL_IB_DISABLE: that of HPC-X reads NCCL_IBEXT_DISABLE, and that of AWS reads no NCCL_IB setting.
+bool mayUsePort(const RankFacts& rank, const IbPort& port, bool rdmaInUse) {
+  if (lowerCase(rank.setting("NCCL_NET").value_or("")) == "socket") return false;
+  if (port.efa) return lowerCase(rank.setting("NCCL_NET_PLUGIN").value_or("")) != "none";
+  return (rdmaInUse || rank.setting("NCCL_IB_DISABLE").value_or("0") == "0") &&
+         passesFilter(port.device, rank.setting("NCCL_IB_HCA").value_or(""), port.port);
 }
 
 }  // namespace
@@ -55,31 +109,23 @@ std::vector<TestedHost> testedHosts(const Evidence& evidence) {
     if (added) all.push_back({*hosts.try_emplace(rank.host, &kUnread).first->second});
     all[entry->second].ranks.push_back(&rank);
   }
-  for (TestedHost& tested : all) tested.alone = all.size() == 1;
+  const bool rdma = baselineUsesRdma(evidence);
+  for (TestedHost& tested : all) {
+    tested.alone = all.size() == 1;
+    tested.rdma_in_use = rdma;
+  }
   return all;
 }
 
 Candidates onEachHost(const Evidence& evidence, const std::function<MaybeCandidate(const TestedHost&)>& check) {
-  const auto gravity = [](const Candidate& finding) { return std::pair(finding.severity, finding.confidence); };
-  MaybeCandidate all;
+  std::map<std::tuple<Severity, bool, Confidence>, HostGroup> groups;
   for (const TestedHost& tested : testedHosts(evidence)) {
-    MaybeCandidate found = check(tested);
-    if (!found || (all && gravity(*all) < gravity(*found))) continue;
-    if (!tested.alone && !found->evidence.empty()) found->evidence.front().insert(0, tested.name() + ": ");
-    if (!all || gravity(*found) < gravity(*all)) {
-      all = std::move(found);
-    } else {
-      all->ranks.insert(all->ranks.end(), found->ranks.begin(), found->ranks.end());
-      if (all->hosts.size() < kMostHostsDescribed && !found->evidence.empty()) {
-        all->evidence.push_back(found->evidence.front());
-      }
-    }
-    all->hosts.push_back(tested.name());
+    if (MaybeCandidate found = check(tested))
+      groups[{found->severity, found->untested, found->confidence}].add(tested, *found);
   }
-  if (!all) return {};
-  std::ranges::sort(all->ranks);
-  all->title += " on " + describeList(all->hosts);
-  return {*all};
+  Candidates findings;
+  for (const auto& [gravity, group] : groups) findings.push_back(group.finding());
+  return findings;
 }
 
 bool baselineUses(const Evidence& evidence, std::string_view transport) {
@@ -117,16 +163,17 @@ std::string describeForVendor(const HostFacts& host, const std::vector<std::stri
                      orUnknown(describeList(bridges)));
 }
 
+std::string describeGpus(const std::vector<int>& indices) {
+  return (indices.size() == 1 ? "GPU " : "GPUs ") + formatRanges(indices);
+}
+
+std::string_view linkLayerOf(const IbPort& port) { return port.efa ? "EFA" : port.roce ? "RoCE" : "InfiniBand"; }
+
 std::vector<const IbPort*> portsAllowed(const TestedHost& tested) {
-  const RankFacts& rank = *tested.ranks.front();
-  if (tested.alone || rank.setting("NCCL_IB_DISABLE").value_or("0") != "0" ||
-      lowerCase(rank.setting("NCCL_NET").value_or("")) == "socket") {
-    return {};
-  }
-  const std::string filter = rank.setting("NCCL_IB_HCA").value_or("");
   std::vector<const IbPort*> ports;
   for (const IbPort& port : tested.host.rdma.ports) {
-    if (passesFilter(port.device, filter, port.port)) ports.push_back(&port);
+    const auto allows = [&](const RankFacts* rank) { return mayUsePort(*rank, port, tested.rdma_in_use); };
+    if (!tested.alone && std::ranges::any_of(tested.ranks, allows)) ports.push_back(&port);
   }
   return ports;
 }

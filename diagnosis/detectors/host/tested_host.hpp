@@ -12,7 +12,8 @@ namespace ncclprobe::diagnosis {
 struct TestedHost {
   const HostFacts& host;  ///< This is empty if the host was not read.
   std::vector<const RankFacts*> ranks;
-  bool alone = true;  ///< No other host takes part.
+  bool alone = true;         ///< No other host takes part.
+  bool rdma_in_use = false;  ///< NCCL's log shows a network other than sockets between the job's hosts.
 
   [[nodiscard]] const std::string& name() const { return ranks.front()->host; }
   /// Lists the distinct GPUs of its ranks that NVML described.
@@ -24,7 +25,7 @@ std::vector<TestedHost> testedHosts(const Evidence& evidence);
 
 using MaybeCandidate = std::optional<Candidate>;
 
-/// Makes one finding for all hosts: the gravest, whose title gains " on HOSTS". Equally grave hosts share in it.
+/// Makes one finding for the hosts of each severity and confidence, the gravest first. Its title gains " on HOSTS".
 Candidates onEachHost(const Evidence& evidence, const std::function<MaybeCandidate(const TestedHost&)>& check);
 
 /// Whether the user's own set-up ran, or failed, over this transport.
@@ -41,8 +42,14 @@ Candidate blamedUnlessExplained(Candidate finding, const Evidence& evidence, Con
 /// Names the board, the BIOS and the bridges above these devices.
 std::string describeForVendor(const HostFacts& host, const std::vector<std::string>& addresses);
 
-/// Lists the RDMA ports, active or not, that NCCL_IB_HCA leaves. A single host, or a user who turned them off, has
-/// none.
+/// "GPU 3" or "GPUs 0-2,5"
+std::string describeGpus(const std::vector<int>& indices);
+
+/// "InfiniBand", "RoCE" or "EFA"
+std::string_view linkLayerOf(const IbPort& port);
+
+/// Lists the RDMA ports, active or not, that NCCL_IB_HCA leaves to any rank. A single host has none, and neither has a
+/// user who turned them off, unless NCCL's log shows that it used them all the same.
 std::vector<const IbPort*> portsAllowed(const TestedHost& tested);
 std::vector<const IbPort*> activePorts(const TestedHost& tested);
 

@@ -16,6 +16,7 @@ struct Listener {
   std::vector<Interface> interfaces;
   std::vector<Endpoint> endpoints;  ///< One for each interface.
   std::set<size_t> chosen;          ///< The interfaces that NCCL would choose for its ranks.
+  bool lost = false;                ///< Its worker died or froze.
 };
 
 struct Connection {
@@ -48,7 +49,11 @@ class NetworkCheck {
     const auto results = probe_.askEach(
         workers_, [&](int) { return taskRequest(Stage::Preflight, ReachRequest{.listen = remote}); }, Stage::Preflight);
     for (size_t i = 0; i < groups.size(); ++i) {
-      if (!results[i].incident) addHost(groups[i], decode<ReachReply>(results[i].replies.begin()->second.handle));
+      if (!results[i].incident) {
+        addHost(groups[i], decode<ReachReply>(results[i].replies.begin()->second.handle));
+      } else if (remote) {
+        facts_.untested.push_back(probe_.facts(groups[i].front()).host);
+      }
     }
     if (remote) connectToChosen();
     if (!facts_.blocked.empty()) findWorkingInterfaces();
@@ -79,50 +84,80 @@ class NetworkCheck {
 
   void findWorkingInterfaces() {
     std::vector<std::map<size_t, bool>> reachedByAll(hosts_.size());
-    const auto wanted = [](const Listener& host, size_t interface) { return !host.interfaces[interface].local(); };
+    const auto wanted = [](const Listener& host, size_t interface) {
+      return host.interfaces[interface].running && !host.interfaces[interface].local();
+    };
     for (const Connection& connection : connect(wanted)) {
       bool& reached = reachedByAll[connection.to].try_emplace(connection.interface, true).first->second;
       reached = reached && connection.result == Reach::Reached;
     }
     std::map<std::string, std::string> working;
     for (size_t host = 0; host < hosts_.size(); ++host) {
-      const auto found = std::ranges::find_if(reachedByAll[host], [](const auto& entry) { return entry.second; });
-      if (found == reachedByAll[host].end()) return;
-      working[hosts_[host].name] = hosts_[host].interfaces[found->first].name;
+      const Listener& listener = hosts_[host];
+      if (listener.lost) continue;
+      std::vector<std::string> names;
+      for (const auto& [interface, reached] : reachedByAll[host]) {
+        if (reached) names.push_back(listener.interfaces[interface].name);
+      }
+      if (names.empty()) return;
+      // Advice should only narrow the user's own choice.
+      const std::string filter = probe_.facts(listener.rank).setting("NCCL_SOCKET_IFNAME").value_or("");
+      const auto allowed =
+          std::ranges::find_if(names, [&](const std::string& one) { return passesFilter(one, filter); });
+      working[listener.name] = allowed == names.end() ? names.front() : *allowed;
     }
     facts_.working = working;
   }
 
   std::vector<Connection> connect(const std::function<bool(const Listener&, size_t)>& wanted) {
     std::vector<std::vector<Connection>> connections(hosts_.size());
-    std::vector<Batch> batches;
+    std::vector<ReachRequest> requests(hosts_.size());
     for (size_t from = 0; from < hosts_.size(); ++from) {
-      ReachRequest request;
       for (size_t to : peersOf(from, hosts_.size())) {
         const Listener& host = hosts_[to];
-        for (size_t interface = 0; interface < host.endpoints.size(); ++interface) {
+        for (size_t interface = 0; interface < host.endpoints.size() && !host.lost; ++interface) {
           // The scope of an IPv6 link-local address means nothing on another host, so that one stays untested.
           const Endpoint& endpoint = host.endpoints[interface];
           if (endpoint.port == 0 || endpoint.address.starts_with("fe80") || !wanted(host, interface)) continue;
           connections[from].push_back({from, to, interface});
-          request.targets.push_back(endpoint);
+          requests[from].targets.push_back(endpoint);
         }
       }
-      batches.push_back({{workers_.at(hosts_[from].rank), taskRequest(Stage::Preflight, request)}});
+    }
+    std::vector<Connection> made;
+    for (const auto& [from, reply] : ask(requests)) {
+      for (size_t i = 0; i < connections[from].size(); ++i)
+        made.emplace_back(connections[from][i]).result = reply.reached.at(i);
+    }
+    // A worker that died or froze fails connections too, even if it had made its own. So each must answer once more.
+    if (std::ranges::any_of(made, [](const Connection& one) { return one.result != Reach::Reached; }))
+      ask(std::vector<ReachRequest>(hosts_.size()));
+    std::erase_if(made, [&](const Connection& one) { return hosts_[one.to].lost; });
+    return made;
+  }
+
+  /// Gives each host its request, and returns the replies by host. A host that does not reply is lost from then on.
+  std::map<size_t, ReachReply> ask(const std::vector<ReachRequest>& requests) {
+    std::vector<size_t> asked;
+    std::vector<Batch> batches;
+    for (size_t host = 0; host < hosts_.size(); ++host) {
+      if (hosts_[host].lost) continue;
+      asked.push_back(host);
+      batches.push_back({{workers_.at(hosts_[host].rank), taskRequest(Stage::Preflight, requests[host])}});
     }
     Deadlines deadlines = probe_.pool().deadlines();
     deadlines.init = std::max(deadlines.init, deadlines.contact);
     const auto results = probe_.pool().perform(batches, Stage::Preflight, deadlines);
-    std::vector<Connection> made;
-    // A worker that died or froze refuses connections too, so then no result shows anything about the network.
-    if (std::ranges::any_of(results, [](const BatchResult& result) { return result.incident.has_value(); }))
-      return made;
-    for (size_t from = 0; from < hosts_.size(); ++from) {
-      const auto reply = decode<ReachReply>(results[from].replies.begin()->second.handle);
-      for (size_t i = 0; i < connections[from].size(); ++i)
-        made.emplace_back(connections[from][i]).result = reply.reached.at(i);
+    std::map<size_t, ReachReply> replies;
+    for (size_t i = 0; i < asked.size(); ++i) {
+      if (results[i].incident) {
+        hosts_[asked[i]].lost = true;
+        facts_.untested.push_back(hosts_[asked[i]].name);
+      } else {
+        replies[asked[i]] = decode<ReachReply>(results[i].replies.begin()->second.handle);
+      }
     }
-    return made;
+    return replies;
   }
 
   ProbeRun& probe_;

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "base/text.hpp"
 #include "diagnosis/diagnosis.hpp"
 #include "diagnosis/setting_differences.hpp"
 #include "evidence/signatures.hpp"
@@ -162,6 +163,223 @@ TEST(HostDetectors, EachFactIsSeenOnlyWhereItHolds) {
   EXPECT_EQ(summary(cluster(), "gdr-missing"), "none");
   EXPECT_EQ(summary(staged, "gdr-missing"), "info");
   EXPECT_EQ(summary(cluster(), "cpu-binding"), "info");
+}
+
+/// Lists each finding with this id as "error proven node0,node2".
+std::vector<std::string> findingsOf(const Evidence& evidence, const std::string& id) {
+  std::vector<std::string> lines;
+  for (const Finding& finding : diagnose(evidence).findings) {
+    if (finding.id == id)
+      lines.push_back(join({name(finding.severity), name(finding.confidence), join(finding.hosts, ",")}, " "));
+  }
+  return lines;
+}
+
+Finding findingOf(const Evidence& evidence, const std::string& id) {
+  const std::vector<Finding> findings = diagnose(evidence).findings;
+  return findings.at(std::ranges::find(findings, id, &Finding::id) - findings.begin());
+}
+
+using Lines = std::vector<std::string>;
+
+TEST(HostDetectors, EveryHostKeepsItsOwnSeverityConfidenceAndTitle) {
+  Evidence evidence = failing("something else");
+  evidence.hosts[0].xids = {{79, "gpu", 86400, "old"}};
+  evidence.hosts[1].gpus[0].ecc_errors = 2;
+  evidence.hosts[2].gpus[0].ecc_errors = 1;
+  EXPECT_EQ(findingsOf(evidence, "gpu-hardware"), (Lines{"error likely node1,node2", "info proven node0"}));
+  evidence.hosts[0].gpus.push_back({.index = 3, .lost = "GPU is lost"});
+  evidence.hosts[2].gpus.push_back({.index = 5, .lost = "GPU is lost"});
+  EXPECT_EQ(findingsOf(evidence, "gpu-hardware"), (Lines{"error proven node0,node2", "error likely node1"}));
+  const Finding lost = findingOf(evidence, "gpu-hardware");
+  EXPECT_EQ(lost.title, "GPU 3 does not answer on node0; there is a similar finding on node2");
+  EXPECT_EQ(lost.evidence.back(), "node2: GPU 5 does not answer");
+}
+
+TEST(HostDetectors, AnNvLinkXidIsAFaultUnlessTheDriverCallsItNonfatal) {
+  for (int code : {74, 144, 145, 146, 147, 148, 149, 150, 155}) {
+    Evidence passed = cluster();
+    Evidence failed = failing("something else");
+    passed.hosts[1].xids = {{code, "gpu", 5, "Fatal"}};
+    EXPECT_EQ(summary(passed, "gpu-hardware"), "warning node1") << code;
+    passed.hosts[1].xids = failed.hosts[1].xids = {{code, "gpu", 5, "Nonfatal", true}};
+    EXPECT_EQ(summary(passed, "gpu-hardware"), "info node1") << code;
+    EXPECT_EQ(findingsOf(failed, "gpu-hardware"), Lines{"error suspect node1"}) << code;
+  }
+}
+
+/// Hosts with a rank on each GPU. Each GPU has 12 NVLinks, of which so many are active.
+Evidence linked(const std::vector<std::vector<int>>& hosts, bool switches = false) {
+  Evidence evidence = cluster(static_cast<int>(hosts.size()));
+  const RankFacts model = evidence.ranks.front();
+  evidence.ranks.clear();
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    HostFacts& host = evidence.hosts[i];
+    host.gpus.clear();
+    for (int active : hosts[i]) {
+      RankFacts rank = model;
+      rank.rank = static_cast<int>(evidence.ranks.size());
+      rank.host = host.name;
+      rank.identity.pci = rank.identity.gpu_uuid = "gpu" + std::to_string(rank.rank);
+      rank.identity.visible_gpus = static_cast<int>(hosts[i].size());
+      host.gpus.push_back(
+          {.index = static_cast<int>(host.gpus.size()),
+           .name = "A100",
+           .uuid = rank.identity.gpu_uuid,
+           .pci = rank.identity.pci,
+           .nvlinks = {.active = active, .inactive = 12 - active, .to_switches = switches ? active : 0}});
+      evidence.ranks.push_back(rank);
+    }
+  }
+  return evidence;
+}
+
+TEST(HostDetectors, NvLinksAreComparedWithThoseOfTwinsOnAnyHost) {
+  EXPECT_EQ(summary(linked({{12, 12, 0, 0}}), "nvlink-missing"), "warning node0");
+  EXPECT_EQ(summary(linked({{12, 12, 8, 8}}), "nvlink-missing"), "warning node0");
+  EXPECT_EQ(summary(linked({{12, 12}, {0, 0}}), "nvlink-missing"), "warning node1");
+  EXPECT_EQ(summary(linked({{12, 12, 0}}), "nvlink-missing"), "none");
+  EXPECT_EQ(summary(linked({{0, 0, 0, 0}}), "nvlink-missing"), "none");
+  EXPECT_EQ(summary(linked({{12, 12}, {10, 10}}, true), "gpu-hardware"), "warning node1");
+  EXPECT_EQ(summary(linked({{8, 8}}, true), "nvlink-missing"), "info node0");
+  Evidence otherBoard = linked({{12, 12}, {0, 0}});
+  otherBoard.hosts[1].platform.board = "another";
+  EXPECT_EQ(diagnose(otherBoard).status, Status::Healthy);
+}
+
+TEST(HostDetectors, GpusWithoutARankAreNamed) {
+  Evidence evidence = linked({{12, 12, 12, 12}});
+  evidence.ranks.resize(2);
+  evidence.hosts[0].nvidia_pci = {"gpu0", "gpu1", "gpu2", "gpu3", "0000:af:00.0"};
+  EXPECT_EQ(diagnose(evidence).status, Status::Healthy);
+  EXPECT_EQ(findingOf(evidence, "gpus-untested").title, "no rank tested GPUs 2-3 or the GPU at 0000:af:00.0 on node0");
+  evidence.plan->expect_gpus = 4;
+  EXPECT_EQ(diagnose(evidence).status, Status::Untested);
+  evidence.hosts.clear();
+  EXPECT_EQ(findingOf(evidence, "gpus-untested").title, "no rank tested 2 of 4 GPUs on node0");
+  evidence.plan->ranks = {0, 1};
+  EXPECT_EQ(diagnose(evidence).status, Status::Healthy);
+}
+
+TEST(HostDetectors, GpusAreProvenMissingOnlyIfNothingElseHidesThem) {
+  Evidence evidence = linked({{12, 12}});
+  evidence.ranks.resize(1);
+  evidence.plan->expect_gpus = 2;
+  RankFacts& rank = evidence.ranks[0];
+  rank.identity.visible_gpus = 1;
+  EXPECT_EQ(findingsOf(evidence, "gpus-missing"), Lines{"error proven node0"});
+  evidence.hosts[0].uptime_seconds = 20;
+  EXPECT_EQ(diagnose(evidence).status, Status::Untested);
+  EXPECT_EQ(findingsOf(evidence, "still-starting"), Lines{"error likely node0"});
+  rank.settings["CUDA_VISIBLE_DEVICES"] = "0";
+  EXPECT_EQ(findingsOf(evidence, "gpus-missing"), Lines{"error likely node0"});
+  rank.identity = {.gpu_error = WorkError{ErrorKind::Cuda, 803}};
+  EXPECT_EQ(summary(evidence, "gpus-missing"), "none");
+  rank.identity = {};  // Its worker timed out.
+  EXPECT_EQ(summary(evidence, "gpus-missing"), "none");
+}
+
+/// Each host has InfiniBand ports at these rates, where 0 is a port that is down.
+Evidence rails(const std::vector<std::vector<double>>& hosts) {
+  Evidence evidence = cluster(static_cast<int>(hosts.size()));
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    std::vector<IbPort>& ports = evidence.hosts[i].rdma.ports;
+    ports.clear();
+    for (double rate : hosts[i])
+      ports.push_back(
+          {.device = "mlx5_" + std::to_string(ports.size()), .state = rate > 0 ? "ACTIVE" : "DOWN", .gbits = rate});
+  }
+  return evidence;
+}
+
+TEST(HostDetectors, PortsAreComparedByCountAndRateAndNotByName) {
+  EXPECT_EQ(summary(rails({{400, 400}, {400, 0}}), "ib-link"), "warning node1");
+  EXPECT_EQ(summary(rails({{400, 400}, {400}}), "ib-link"), "warning node1");
+  EXPECT_EQ(summary(rails({{400, 400, 0}, {400, 400, 0}, {400, 0, 400}}), "ib-link"), "none");
+  EXPECT_EQ(findingsOf(rails({{400, 0}, {400, 400}, {100, 400}}), "ib-link"), Lines{"warning proven node0,node2"});
+  EXPECT_EQ(summary(rails({{400, 0}, {400, 0}, {400, 0}, {400, 200}}), "ib-link"), "none");
+
+  Evidence leftOut = rails({{400, 400}, {400, 0}});
+  leftOut.ranks[1].settings["NCCL_IB_HCA"] = "^=mlx5_1";
+  EXPECT_EQ(summary(leftOut, "ib-link"), "none");
+
+  Evidence storage = rails({{400, 100}, {400, 0}});
+  for (HostFacts& host : storage.hosts) host.rdma.ports[1].roce = true;
+  EXPECT_EQ(summary(storage, "ib-link"), "info node1");
+}
+
+TEST(HostDetectors, ALoneHostNamesItsPortsAndASiteCanCountThem) {
+  Evidence evidence = rails({{400, 0}});
+  EXPECT_EQ(diagnose(evidence).status, Status::Healthy);
+  EXPECT_TRUE(contains(findingOf(evidence, "rdma-untested").title, "mlx5_1:1 is DOWN"));
+  evidence.plan->expect_rdma_ports = 2;
+  EXPECT_EQ(summary(evidence, "rdma-ports-missing"), "warning node0");
+  evidence.hosts[0].uptime_seconds = 20;
+  EXPECT_EQ(summary(evidence, "rdma-ports-missing"), "none");
+  EXPECT_EQ(diagnose(evidence).status, Status::Untested);
+}
+
+TEST(HostDetectors, PortsCountIfThePluginUsesThemDespiteNcclIbDisable) {
+  Evidence evidence = rails({{400, 400}, {400, 0}});
+  for (RankFacts& rank : evidence.ranks) rank.settings["NCCL_IB_DISABLE"] = "1";
+  evidence.trials[0].transports = {"NET/IBext_v8/GDRDMA"};
+  EXPECT_EQ(summary(evidence, "ib-link"), "warning node1");
+  evidence.trials[0].transports = {"NET/Socket"};
+  EXPECT_EQ(diagnose(evidence).status, Status::Healthy);
+}
+
+TEST(HostDetectors, TcpIsAFaultBesideRoceThatIsThereForTheGpusAndBesideEfa) {
+  Evidence evidence = cluster(2);
+  evidence.trials[0].transports = {"NET/Socket"};
+  EXPECT_EQ(summary(evidence, "tcp-fallback"), "info");
+  evidence.hosts[1].pci = {
+      {.address = "gpu", .parent = "switch"}, {.address = "nic", .parent = "switch"}, {.address = "switch"}};
+  EXPECT_EQ(findingsOf(evidence, "tcp-fallback"), (Lines{"warning proven node1", "info proven node0"}));
+  evidence.hosts[1].rdma.ports[0].gbits = 25;
+  EXPECT_EQ(summary(evidence, "tcp-fallback"), "info");
+  evidence.hosts[0].rdma.ports = {{.device = "rdmap16s27", .efa = true, .state = "ACTIVE", .gbits = 100}};
+  evidence.ranks[0].settings["NCCL_IB_DISABLE"] = "1";
+  EXPECT_EQ(summary(evidence, "tcp-fallback"), "warning node0");
+  EXPECT_TRUE(contains(findingOf(evidence, "tcp-fallback").fix, "aws-ofi-nccl"));
+}
+
+TEST(HostDetectors, AServiceIsIdleOnlyIfThatIsKnown) {
+  const auto free = [](const GpuProcess& process, std::optional<int> clients) {
+    Evidence evidence = cluster(1);
+    evidence.hosts[0].gpus[0].processes = {process};
+    evidence.hosts[0].gpus[0].mps_clients = clients;
+    return mayUseGpus(evidence);
+  };
+  EXPECT_TRUE(free({1, "nvidia-cuda-mps", 30 << 20}, 0));
+  EXPECT_FALSE(free({1, "nvidia-cuda-mps", 30 << 20}, 1));
+  EXPECT_FALSE(free({1, "nvidia-cuda-mps", 30 << 20}, std::nullopt));
+  EXPECT_FALSE(free({1, "nvidia-cuda-mps", uint64_t{8} << 30}, 0));
+  EXPECT_TRUE(free({1, "gnome-remote-de", 260 << 20}, std::nullopt));
+  EXPECT_FALSE(free({1, "", 4096}, 0));
+}
+
+TEST(HostDetectors, AKernelLogThatCannotBeReadIsNamed) {
+  Evidence evidence = cluster();
+  evidence.hosts[0].uptime_seconds = evidence.hosts[1].uptime_seconds = 86400;
+  evidence.hosts[0].xids.emplace();
+  EXPECT_EQ(summary(evidence, "xids-unread"), "info node1");
+}
+
+TEST(HostDetectors, NoFactAloneSendsAnyoneToTheBiosOrTheHardware) {
+  for (Evidence evidence : {cluster(), failing("something else")}) {
+    for (HostFacts& host : evidence.hosts) {
+      host.pci = {{.address = "gpu", .parent = "slot", .width = 8, .max_width = 16, .iommu = "DMA"},
+                  {.address = "slot", .max_width = 16, .acs = 0x1d}};
+      host.rdma.ports[0].link_downed = 1;
+      host.xids = {{79, "gpu", 86400, "old"}};
+    }
+    const std::vector<Finding> findings = diagnose(evidence).findings;
+    EXPECT_GE(findings.size(), 3U);
+    for (const Finding& finding : findings) {
+      for (const char* advice : {"BIOS", "turn ACS off", "reseat", "replace", "repair"})
+        EXPECT_FALSE(contains(finding.fix, advice)) << finding.id << ": " << finding.fix;
+    }
+  }
 }
 
 TEST(Verdict, AGroupThatFailsBesideAJobThatPassesIsNotHealthy) {

@@ -18,5 +18,17 @@ TEST(Reachability, TellsTheRightHostFromAnotherAndFromAClosedPort) {
             (std::vector{Reach::Reached, Reach::WrongHost, Reach::Refused, Reach::NoRoute}));
 }
 
+TEST(Interfaces, TheChoiceFollowsTheVersionOfNccl) {
+  const auto chosen = [](const Interface& first, int version) {
+    const std::vector<Interface> interfaces{first, {"eth0", "192.0.2.1"}};
+    return chooseInterface(interfaces, std::nullopt, std::nullopt, version)->name;
+  };
+  for (const Interface& first : {Interface{"ib0", "192.0.2.2", 2044, false}, Interface{"virbr0", "192.0.2.3"}}) {
+    EXPECT_EQ(chosen(first, 22707), first.name);
+    EXPECT_EQ(chosen(first, 22803), "eth0");
+    EXPECT_EQ(chosen(first, 0), "eth0");
+  }
+}
+
 }  // namespace
 }  // namespace ncclprobe::inventory

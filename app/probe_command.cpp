@@ -6,6 +6,7 @@
 #include "repro/replay/input.hpp"
 #include "repro/reproducer.hpp"
 #include "repro/supervisor.hpp"
+#include "simulator/cluster/spec.hpp"
 #include "simulator/simulator.hpp"
 
 // The probe, and `replay`, which is a probe that takes its calls from a recording.
@@ -26,11 +27,17 @@ repro::SimulatedRank simulatedRank(const std::string& spec, const Placement& pla
   return {simulator::hostName(spec, placement.rank, placement.ranks), simulator::workerSettings(spec, placement)};
 }
 
-int localRanks(const ProbeOptions& options, const repro::ProbeSetup& setup) {
-  if (options.local_ranks) return *options.local_ranks;
+/// Gives nothing if the GPUs could not be counted.
+std::optional<int> localRanks(const ProbeOptions& options, const repro::ProbeSetup& setup) {
+  if (options.local_ranks) return options.local_ranks;
   if (setup.prepare) return setup.local_ranks;
-  if (options.simulate) return kSimulatedRanks;
-  return std::max(1, repro::countVisibleGpus(setup));
+  if (!options.simulate) return repro::countVisibleGpus(setup, {});
+  const simulator::Spec spec = simulator::parseSpec(*options.simulate);
+  if (!spec.machine) return kSimulatedRanks;
+  const int hosts = spec.hosts.value_or(1);
+  // The faults of the spec may name any rank, so the worker that counts is given only the machine.
+  const auto gpus = repro::countVisibleGpus(setup, simulator::workerSettings("machine=" + *spec.machine, {}));
+  return gpus ? std::optional(hosts * std::max(*gpus, 1)) : std::nullopt;
 }
 
 std::string commandLine(const Arguments& arguments) {
@@ -45,7 +52,7 @@ std::string commandLine(const Arguments& arguments) {
   setup.launch = launch::detectLaunch(setup.environment, commandLine(arguments), options.local_ranks.has_value());
   const launch::Launcher& launcher = setup.launch.launcher;
   if (launcher.starts_ranks && options.local_ranks > 1) {
-    throw Error(ErrorKind::Usage, "-g, --ngpus: under a launcher it must be 1; start one rank for each GPU instead");
+    throw Error(ErrorKind::Usage, "-g, --ngpus: with several processes it must be 1; start one for each GPU instead");
   }
   setup.plan = options.plan;
   setup.stages = allStages();
@@ -56,7 +63,12 @@ std::string commandLine(const Arguments& arguments) {
   std::erase_if(setup.environment, [](const auto& entry) { return entry.first.starts_with("NCCLPROBE_SIMULATE"); });
   if (options.simulate)
     setup.simulate = [&](const Placement& placement) { return simulatedRank(*options.simulate, placement); };
-  if (!launcher.starts_ranks) setup.local_ranks = localRanks(options, setup);
+  if (!launcher.starts_ranks) {
+    const std::optional<int> count = localRanks(options, setup);
+    setup.plan.gpus_uncounted = !count;
+    setup.local_ranks = std::max(1, count.value_or(1));
+    launch::unbindForRanks(setup.launch, setup.local_ranks);
+  }
 
   const int ranks = setup.launch.size.value_or(setup.local_ranks);
   const auto diagnose = [&](Evidence evidence, const std::string& folder) {
@@ -66,7 +78,7 @@ std::string commandLine(const Arguments& arguments) {
     return report;
   };
   const auto output =
-      report::makeLiveReport(options.output, options.simulate.has_value(), launcher.starts_ranks, diagnose);
+      report::makeLiveReport(options.output, options.simulate.has_value(), setup.launch.maybe_remote, diagnose);
   repro::supervise(setup, *output);
 }
 

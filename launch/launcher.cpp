@@ -1,5 +1,11 @@
 #include "launch/launcher.hpp"
 
+#include <fmt/core.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <map>
+
 #include "base/text.hpp"
 
 namespace ncclprobe::launch {
@@ -22,7 +28,9 @@ std::string spellBare(const Layout& layout) {
 }  // namespace
 
 Launch bareLaunch() {
-  return {.launcher = {.rendezvous = forkRendezvous(), .spell = spellBare, .starts_ranks = false}, .single_host = true};
+  return {.launcher = {.rendezvous = forkRendezvous(), .spell = spellBare, .starts_ranks = false},
+          .single_host = true,
+          .maybe_remote = false};
 }
 
 Launch detectLaunch(const Environment& environment, const std::string& command, bool askedForLocal) {
@@ -33,6 +41,11 @@ Launch detectLaunch(const Environment& environment, const std::string& command, 
       throw Error(ErrorKind::Usage, *refusal);
   }
   Launch launch = detected.value_or(bareLaunch());
+  if (detected && detected->size == 1) {
+    launch = bareLaunch();
+    launch.launcher.binds_unasked = detected->launcher.binds_unasked;
+    launch.maybe_remote = true;
+  }
   launch.launcher.facts.srun = srunCommand();
   return launch;
 }
@@ -66,6 +79,32 @@ JobTask taskFrom(const Environment& environment, std::string job, const char* nu
 std::string shellLine(Words words) {
   for (std::string& word : words) word = shellQuote(word);
   return join(words, " ");
+}
+
+Words commandByRank(const std::string& rank, const std::vector<Words>& commands) {
+  constexpr size_t kLongestArgument = 100'000;  // Linux takes 128 KiB.
+  std::map<Words, Words> ranksByWords;
+  for (size_t i = 0; i < commands.size(); ++i) ranksByWords[commands[i]].push_back(std::to_string(i));
+  if (ranksByWords.size() == 1) return commands.front();
+  const auto usual = std::ranges::max_element(ranksByWords, {}, [](const auto& entry) { return entry.second.size(); });
+  std::string script = fmt::format("case {} in", rank);
+  for (const auto& [words, ranks] : ranksByWords) {
+    if (words != usual->first) script += fmt::format(" {}) exec {};;", join(ranks, "|"), shellLine(words));
+  }
+  script += fmt::format(" *) exec {};; esac", shellLine(usual->first));
+  if (script.size() <= kLongestArgument) return {"sh", "-c", script};
+  Words words{"sh", "-c", R"sh(eval "$(printf %s "$@")")sh", "sh"};
+  for (size_t at = 0; at < script.size(); at += kLongestArgument) words.push_back(script.substr(at, kLongestArgument));
+  return words;
+}
+
+void unbindForRanks(const Launch& launch, int ranks) {
+  cpu_set_t own;
+  cpu_set_t launchers;
+  if (!launch.launcher.binds_unasked || sched_getaffinity(0, sizeof own, &own) != 0 ||
+      sched_getaffinity(getppid(), sizeof launchers, &launchers) != 0)
+    return;
+  if (ranks > 1 && CPU_COUNT(&own) < CPU_COUNT(&launchers)) sched_setaffinity(0, sizeof launchers, &launchers);
 }
 
 }  // namespace ncclprobe::launch

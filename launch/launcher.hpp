@@ -43,7 +43,8 @@ struct Launcher {
   Rendezvous rendezvous;
   /// Gives the shell command that starts these ranks.
   std::string (*spell)(const Layout& layout) = nullptr;
-  bool starts_ranks = true;  ///< If false, there is one process, and it starts the others itself.
+  bool starts_ranks = true;    ///< If false, there is one process, and it starts the others itself.
+  bool binds_unasked = false;  ///< Whether it binds a process to one core, though more are the user's.
 };
 
 /// How this process was started.
@@ -52,6 +53,7 @@ struct Launch {
   int rank = 0;
   std::optional<int> size;
   bool single_host = false;
+  bool maybe_remote = true;  ///< Whether a launcher may have put this process on another host than the user's.
 };
 
 // The list of launchers. Each is a function in a file of its name. One that can run inside another comes before it.
@@ -68,6 +70,7 @@ NCCLPROBE_LAUNCHERS(NCCLPROBE_DECLARE_LAUNCHER)
 /// The launch of a process that no launcher started.
 Launch bareLaunch();
 
+/// A launcher's only process starts the ranks itself, as if there were no launcher.
 /// Throws ErrorKind::Usage, with the right command, for a launch in which MPI would abort or test one rank of many.
 Launch detectLaunch(const Environment& environment, const std::string& command, bool askedForLocal);
 
@@ -83,6 +86,11 @@ std::optional<int> firstNumber(const Environment& environment, const Words& vari
 JobTask taskFrom(const Environment& environment, std::string job, const char* number, const char* count);
 /// The words as one line for a shell.
 std::string shellLine(Words words);
+/// One command that runs each rank's own. `rank` is the shell's expression for the rank.
+Words commandByRank(const std::string& rank, const std::vector<Words>& commands);
+
+/// Before a launcher's only process starts `ranks` ranks, this takes back the CPUs that the launcher kept from it.
+void unbindForRanks(const Launch& launch, int ranks);
 
 // Other launchers run inside Slurm's jobs, so they need these to tell their own processes from those of srun.
 /// The number of tasks, if srun started this process.

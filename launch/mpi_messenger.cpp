@@ -1,11 +1,16 @@
 #include <mpi.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <csignal>
 #include <list>
 #include <thread>
 
+#include "base/text.hpp"
 #include "launch/messenger.hpp"
+#include "launch/mpi_settings.hpp"
 
 namespace ncclprobe::launch {
 namespace {
@@ -110,12 +115,44 @@ class MpiMessenger final : public Messenger {
   std::jthread thread_;
 };
 
+constexpr const char* kUsuallyExcluded = "127.0.0.1/8,sppp";
+
+std::optional<std::string> readMpiVariable(const char* name) {
+  int index = 0;
+  int length = 0;
+  MPI_T_cvar_handle handle{};
+  if (MPI_T_cvar_get_index(name, &index) != MPI_SUCCESS ||
+      MPI_T_cvar_handle_alloc(index, nullptr, &handle, &length) != MPI_SUCCESS)
+    return std::nullopt;
+  std::vector<char> value(length + 1);
+  if (MPI_T_cvar_read(handle, value.data()) != MPI_SUCCESS) return std::nullopt;
+  return value.data();
+}
+
+/// Whether neither the user nor one of the site's files names interfaces for Open MPI, which fails if it is given both
+/// some to use and some to avoid. A child asks, because MPI reads its settings only once.
+bool interfacesAreUnchosen() {
+  constexpr Seconds kCap{10};
+  const pid_t child = fork();
+  if (child == 0) {
+    int provided = 0;
+    const bool unchosen = MPI_T_init_thread(MPI_THREAD_SINGLE, &provided) == MPI_SUCCESS &&
+                          readMpiVariable("btl_tcp_if_include") == "" &&
+                          readMpiVariable("btl_tcp_if_exclude") == kUsuallyExcluded;
+    _exit(unchosen ? 0 : 1);
+  }
+  int status = -1;
+  if (child > 0 && !waitUntil([&] { return waitpid(child, &status, WNOHANG) != 0; }, kCap)) kill(child, SIGKILL);
+  return status == 0;
+}
+
+/// Workers get the environment as it was before, so none of this reaches NCCL.
 std::unique_ptr<Messenger> joinMpi(int /*ranksToStart*/, bool singleHost) {
-  // On one host Open MPI needs no network stack, and probing for one costs time.
-  if (singleHost) {
-    setenv("OMPI_MCA_pml", "ob1", 0);
-    setenv("OMPI_MCA_btl", "^openib,ofi,uct,usnic", 0);
-    setenv("OMPI_MCA_osc", "^ucx", 0);
+  for (const auto& [key, value] : mpiDefaults(currentEnvironment(), singleHost)) setenv(key.c_str(), value.c_str(), 0);
+  if (!singleHost && builtWithOpenMpi()) {
+    const std::string avoided = join(interfacesToAvoid("/"), ",");
+    if (!avoided.empty() && interfacesAreUnchosen())
+      setenv("OMPI_MCA_btl_tcp_if_exclude", (kUsuallyExcluded + ("," + avoided)).c_str(), 0);
   }
   return std::make_unique<MpiMessenger>();
 }

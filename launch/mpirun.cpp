@@ -30,16 +30,19 @@ std::optional<JobTask> mpirunTask(const Environment& environment) {
   return taskFrom(environment, "", "PMI_RANK", "PMI_SIZE");
 }
 
-/// Neighbouring ranks with the same command share one segment of the line.
+/// Neighbouring ranks with the same command share one segment of the line. Past a few, each chooses its own by rank.
 std::string spellMpirun(const Layout& layout) {
   Words slots;
   for (const auto& [host, count] : layout.hosts) slots.push_back(fmt::format("{}:{}", host, count));
   const std::vector<Words>& commands = layout.commands;
   Words segments;
   for (size_t first = 0, last = 0; first < commands.size(); first = last) {
-    while (last < commands.size() && (commands[last] == commands[first] || segments.size() + 1 == kMostSegments))
-      ++last;
+    while (last < commands.size() && commands[last] == commands[first]) ++last;
     segments.push_back(fmt::format("-np {} {}", last - first, shellLine(commands[first])));
+  }
+  if (segments.size() > kMostSegments) {
+    const Words command = commandByRank("${OMPI_COMM_WORLD_RANK:-$PMI_RANK}", commands);
+    segments = {fmt::format("-np {} {}", commands.size(), shellLine(command))};
   }
   const bool namesHosts = layout.several_hosts && !slots.empty();
   return "mpirun " + (namesHosts ? "-H " + shellQuote(join(slots, ",")) + " " : "") + join(segments, " : ");
@@ -53,7 +56,8 @@ Launcher mpirun() {
           .detect = detectMpirun,
           .task = mpirunTask,
           .rendezvous = mpiRendezvous(),
-          .spell = spellMpirun};
+          .spell = spellMpirun,
+          .binds_unasked = true};
 }
 
 }  // namespace ncclprobe::launch

@@ -6,8 +6,6 @@
 namespace ncclprobe::launch {
 namespace {
 
-constexpr size_t kMostCases = 16;
-
 /// The flags that ask for this step again: an srun outside a job has no allocation to inherit them from.
 std::string sameStep(const Environment& environment, int tasks) {
   std::string flags = fmt::format("-n {}", tasks);
@@ -66,20 +64,9 @@ std::optional<JobTask> srunTask(const Environment& environment) {
 
 /// srun gives all tasks one command, so tasks that differ choose theirs by rank. Slurm sets each one's GPUs.
 Words srunTaskWords(std::vector<Words> perRank) {
-  std::map<Words, Words> ranksByWords;
-  for (size_t rank = 0; rank < perRank.size(); ++rank) {
-    std::erase_if(perRank[rank], [](const std::string& word) { return word.starts_with("CUDA_VISIBLE_DEVICES="); });
-    ranksByWords[perRank[rank]].push_back(std::to_string(rank));
-  }
-  if (ranksByWords.size() == 1) return perRank.front();
-  const auto usual = std::ranges::max_element(ranksByWords, {}, [](const auto& entry) { return entry.second.size(); });
-  std::string script = "case $SLURM_PROCID in";
-  size_t cases = 1;
-  for (const auto& [words, ranks] : ranksByWords) {
-    if (words != usual->first && cases++ < kMostCases)
-      script += fmt::format(" {}) exec {};;", join(ranks, "|"), shellLine(words));
-  }
-  return {"sh", "-c", fmt::format("{} *) exec {};; esac", script, shellLine(usual->first))};
+  for (Words& words : perRank)
+    std::erase_if(words, [](const std::string& word) { return word.starts_with("CUDA_VISIBLE_DEVICES="); });
+  return commandByRank("$SLURM_PROCID", perRank);
 }
 
 std::string spellSrun(const Layout& layout) {

@@ -6,14 +6,31 @@
 namespace ncclprobe::launch {
 namespace {
 
+/// The number of hosts, if this process stands for one of them, as a pod of Kubeflow does.
+int hostsOfJob(const Environment& environment) {
+  // An elastic job gives a range, such as 2:4.
+  const std::string nodes = lookup(environment, "PET_NNODES").value_or("");
+  if (const auto most = parseNumber<int>(nodes.substr(nodes.find(':') + 1))) return *most;
+  return environment.contains("RANK") ? firstNumber(environment, {"WORLD_SIZE"}).value_or(1) : 1;
+}
+
 std::optional<std::string> refuseTorchrun(const Environment& environment, const std::string& command,
-                                          bool /*askedForLocal*/) {
-  const int size = firstNumber(environment, {"WORLD_SIZE"}).value_or(1);
+                                          bool askedForLocal) {
   // In a step of several tasks, the srun command is the better advice.
-  if (size <= 1 || !environment.contains("LOCAL_RANK") || tasksOfStep(environment) > 1) return std::nullopt;
+  if (tasksOfStep(environment) > 1) return std::nullopt;
+  if (environment.contains("LOCAL_RANK")) {
+    const int size = firstNumber(environment, {"WORLD_SIZE"}).value_or(1);
+    if (size <= 1) return std::nullopt;
+    return fmt::format(
+        "this is one of {0} processes of a launcher without MPI, such as torchrun. Run: mpirun -np {0} {1}", size,
+        command);
+  }
+  const int hosts = hostsOfJob(environment);
+  if (hosts <= 1 || askedForLocal) return std::nullopt;
   return fmt::format(
-      "this is one of {0} processes of a launcher without MPI, such as torchrun. Run: mpirun -np {0} {1}", size,
-      command);
+      "this is one of {} members of a job without MPI, such as a PyTorchJob. ncclprobe would test only this host, and "
+      "no network (-g N does that). To test all, start one rank for each GPU. Run: mpirun -np RANKS {}",
+      hosts, command);
 }
 
 std::optional<JobTask> torchrunTask(const Environment& environment) {

@@ -16,8 +16,11 @@ void append(Words& words, const Words& more) { words.insert(words.end(), more.be
 
 /// Gives "env A=1 B=2" for the settings that bear on NCCL, or nothing if there are none.
 Words settingWords(const RankFacts& rank, const Change& change) {
+  Environment settings = applied(rank.settings, change.settings);
+  if (const auto own = change.per_host.find(rank.host); own != change.per_host.end())
+    settings = applied(settings, own->second);
   Words words;
-  for (const auto& [key, value] : applied(rank.settings, change.settings)) {
+  for (const auto& [key, value] : settings) {
     const bool bearsOnIt = key.starts_with("NCCL_") || key.starts_with("CUDA_") || key == "LD_PRELOAD";
     if (bearsOnIt && value != "(removed)" && key != "NCCL_VERSION") words.push_back(key + "=" + value);
   }
@@ -87,6 +90,8 @@ std::string probeCommand(const Evidence& evidence, const TrialSpec& spec, Words 
   if (invocation.simulate) append(flags, {"--simulate", *invocation.simulate});
   flags.insert(flags.begin(), invocation.program);
   flags.emplace_back("--no-bisect");
+  // A launcher's only process would start a rank for each GPU.
+  if (map.slots.size() == 1 && invocation.launcher.starts_ranks) append(flags, {"-g", "1"});
   launch::Layout layout{.hosts = map.hosts, .several_hosts = ranksByHost(evidence.ranks).size() > 1};
   for (const RankFacts* rank : map.slots) {
     Words& words = layout.commands.emplace_back(settingWords(*rank, spec.change));

@@ -53,8 +53,8 @@ std::optional<EarlyEnd> awaitWorld(const ProbeSetup& setup, const launch::Messen
   try {
     observer.begin(evidence);
     observer.finish(evidence);
-  } catch (const Error& error) {
-    observer.refused(error);
+  } catch (const std::exception& error) {
+    observer.refused(Error(ErrorKind::System, error.what()));
   }
   leave(exitCode(Status::Untested));
 }
@@ -97,18 +97,19 @@ void supervise(const ProbeSetup& setup, Observer& observer) {
   leave(shutdown.exit_code);
 }
 
-int countVisibleGpus(const ProbeSetup& setup) {
-  const Seconds cap = std::min(deadlinesFor(setup.plan, 1).init, Seconds(setup.plan.budget / 3));
+std::optional<int> countVisibleGpus(const ProbeSetup& setup, const Settings& settings) {
+  const Instant end = now() + std::min(deadlinesFor(setup.plan, 1).init, Seconds(setup.plan.budget / 3));
   std::optional<int> count;
-  WatchedWorker worker(0, setup.commands, setup.environment, Seconds(1), [&](const Event& event) {
-    if (event.kind == EventKind::Died) count = 0;
-    if (event.reply) count = event.reply->identity.value_or(Identity{}).visible_gpus;
-  });
-  worker.perform({.task = Task::Identify});
-  for (const Instant start = now(); !count && since(start) < cap; worker.poll()) {
-    waitForInput(worker.descriptors(), Seconds(0.02));
+  for (int tries = 0; tries < 2 && !count && now() < end; ++tries) {
+    bool over = false;
+    WatchedWorker worker(0, setup.commands, applied(setup.environment, settings), Seconds(1), [&](const Event& event) {
+      over = over || event.kind != EventKind::Status;
+      if (event.reply && event.reply->identity) count = event.reply->identity->visible_gpus;
+    });
+    worker.perform({.task = Task::Identify});
+    for (; !over && now() < end; worker.poll()) waitForInput(worker.descriptors(), Seconds(0.02));
   }
-  return count.value_or(0);
+  return count;
 }
 
 }  // namespace ncclprobe::repro

@@ -36,8 +36,9 @@ struct ProbeSetup {
 /// Runs this rank's part of the probe and ends the process, with the same code on all ranks that are still in touch.
 [[noreturn]] void supervise(const ProbeSetup& setup, Observer& observer);
 
-/// Counts the GPUs that CUDA shows to a worker. Gives 0 if that fails or takes too much of the budget.
-int countVisibleGpus(const ProbeSetup& setup);
+/// Counts the GPUs that CUDA shows to a worker with these further settings. Gives nothing if that takes too much of
+/// the budget, or if the worker dies twice.
+std::optional<int> countVisibleGpus(const ProbeSetup& setup, const Settings& settings);
 
 /// Runs on a thread of rank 0. It runs the probe on all ranks, has the verdict written, and tells every agent to exit.
 void coordinate(const ProbeSetup& setup, Router& router, Observer& observer);

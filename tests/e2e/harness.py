@@ -48,6 +48,8 @@ def mpi_environment():
 
 def mpirun(ranks, arguments, per_rank=None):
     """The command line; per_rank maps a rank to further variables for it."""
+    if ranks == 1 and arguments and "-g" not in arguments:
+        arguments = [*arguments, "-g", "1"]  # A lone process would start a rank for each GPU.
     if not per_rank:
         return ["mpirun", "-np", str(ranks), PROBE, *arguments]
     command = ["mpirun"]

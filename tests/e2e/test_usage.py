@@ -47,6 +47,11 @@ class Usage(ProbeTest):
         torchrun = {"WORLD_SIZE": "8", "RANK": "0", "LOCAL_RANK": "0"}
         self.assert_refused(self.ncclprobe("-e", "1M", environment=torchrun), "mpirun -np 8 ncclprobe -e 1M")
 
+    def test_one_pod_of_several_is_refused_unless_it_is_to_run_alone(self):
+        pod = {"WORLD_SIZE": "4", "RANK": "0"}
+        self.assert_refused(self.ncclprobe("--simulate", "healthy", environment=pod), "only this host", "-g N")
+        self.assertEqual(self.ncclprobe("--simulate", "healthy", "-g", "2", environment=pod).code, 0)
+
     def test_an_older_report_is_kept_unless_overwritten(self):
         first = self.ncclprobe("--simulate", "no-gpu=1", "--out", "out")
         (first.folder / "out" / "notes.txt").write_text("mine")

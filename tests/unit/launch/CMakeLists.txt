@@ -1,1 +1,1 @@
-ncclprobe_unit_tests(launch ncclprobe_launch)
+ncclprobe_unit_tests(launch ncclprobe_launch ncclprobe_watchdog)

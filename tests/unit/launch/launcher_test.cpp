@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "watchdog/child_process.hpp"
+
 namespace ncclprobe::launch {
 namespace {
 
@@ -74,6 +76,25 @@ TEST(Detection, APrologOrASingleTaskRunsAlone) {
   EXPECT_EQ(detected(kTorchrun + Environment{{"WORLD_SIZE", "1"}}), "none 0/? on one host");
 }
 
+TEST(Detection, ALaunchersOnlyProcessStartsTheRanksItself) {
+  for (const Environment& environment : {Environment{{"OMPI_COMM_WORLD_RANK", "0"}, {"OMPI_COMM_WORLD_SIZE", "1"}},
+                                         Environment{{"PMI_RANK", "0"}, {"PMI_SIZE", "1"}, {"MPI_LOCALNRANKS", "1"}},
+                                         kStep + Environment{{"PMIX_RANK", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}}}) {
+    EXPECT_EQ(detected(environment), "none 0/? on one host");
+    EXPECT_TRUE(detectLaunch(environment, "", false).maybe_remote);
+  }
+}
+
+TEST(Refusal, OnePodOfSeveralRunsAloneOnlyIfAsked) {
+  for (const Environment& pod : {Environment{{"WORLD_SIZE", "4"}, {"RANK", "1"}}, Environment{{"PET_NNODES", "4"}},
+                                 Environment{{"PET_NNODES", "1:4"}}}) {
+    EXPECT_EQ(advice(pod), "mpirun -np RANKS ncclprobe");
+    EXPECT_EQ(detected(pod, true), "none 0/? on one host");
+  }
+  EXPECT_EQ(detected({{"WORLD_SIZE", "1"}, {"RANK", "0"}, {"PET_NNODES", "1"}}), "none 0/? on one host");
+  EXPECT_EQ(detected({{"WORLD_SIZE", "4"}}), "none 0/? on one host");
+}
+
 TEST(Refusal, SrunWithoutMpiGetsTheSameStepWithIt) {
   const std::string command = srunCommand() + " -n 8 -N 2 --ntasks-per-node=4 --gpus-per-node=4 ncclprobe";
   EXPECT_EQ(advice(kStep), command);
@@ -125,6 +146,20 @@ TEST(Spelling, EachLauncherStartsRanksThatDiffer) {
                 " -n 4 -w n1,n2 -N 2 --ntasks-per-node=2 --gpus-per-node=2 sh -c "
                 R"('case $SLURM_PROCID in 2) exec env '\''A=b c'\'' probe;; *) exec probe;; esac')");
   EXPECT_EQ(bareLaunch().launcher.spell({.commands = {plain, plain}}), "probe -g 2");
+}
+
+TEST(Spelling, EveryRankKeepsItsOwnCommandHoweverManyDiffer) {
+  for (int ranks : {18, 4000}) {
+    std::vector<Words> commands(ranks);
+    for (int rank = 0; rank < ranks; ++rank) commands[rank] = {"echo", "it's the card mlx5_" + std::to_string(rank)};
+    for (int rank : {0, 16, ranks - 1}) {
+      const auto result =
+          watchdog::runCommand(commandByRank("$R", commands), {{"R", std::to_string(rank)}}, Seconds(60));
+      EXPECT_EQ(result.output, commands[rank].back() + "\n");
+    }
+    for (const Launcher& launcher : {mpirun(), srun()})
+      EXPECT_NE(launcher.spell({.commands = commands}).find("mlx5_17"), std::string::npos);
+  }
 }
 
 TEST(Spelling, ThePlanSpellsAdviceWithoutKnowingTheLauncher) {

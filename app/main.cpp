@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 #include <map>
 #include <thread>
 
@@ -57,6 +58,7 @@ int main(int argc, char** argv) {
   try {
     return app::dispatch({argv + 1, argv + argc});
   } catch (const std::exception& error) {
+    for (int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);  // Lost output must not change the exit code.
     // Usually all ranks have the same error. The others wait, so that the launcher ends them after rank 0 prints it.
     if (launch::launcherRank(currentEnvironment()) != 0) std::this_thread::sleep_for(std::chrono::seconds(2));
     complain(error.what());

@@ -86,22 +86,27 @@ std::vector<Flag> workloadFlags(ProbeOptions& options) {
 std::vector<Flag> runFlags(ProbeOptions& options) {
   Plan& plan = options.plan;
   return {
-      {"ngpus,g", "N", "with no launcher, start N ranks here (one a GPU); under a launcher, only 1",
+      {"ngpus,g", "N", "start N ranks here (one a GPU); only 1 if a launcher starts several processes",
        [&](Text n) { options.local_ranks = wholeNumber(n, 1, 512); }},
       {"stages", "LIST", nameList(plan.all_stages) + " (all)",
        [&](Text list) { plan.stages = choices(list, plan.all_stages); }},
       {"ranks", "LIST", "test only these ranks of the launch: 0-3,7",
        [&](Text list) { plan.ranks = parseRanges(list); }},
-      {"stall-timeout", "S", "a hang, once every rank has enqueued an operation (5; more for large sizes)",
-       [&](Text seconds) { plan.stall_timeout = positiveNumber(seconds); }},
-      {"init-timeout", "S", "a hang, during start-up, init and NCCL's lazy connections (60; more for many ranks)",
+      {"stall-timeout", "S",
+       "a hang, once every rank has enqueued an operation (5; more for large sizes and over RDMA)",
+       [&](Text seconds) {
+         plan.stall_timeout = positiveNumber(seconds);
+         plan.stall_timeout_given = true;
+       }},
+      {"init-timeout", "S",
+       "a hang, during start-up, init and NCCL's lazy connections (60; 120 for the first init, or half the budget)",
        [&](Text seconds) { plan.init_timeout = positiveNumber(seconds); }},
       {"budget", "S", "end by then, with the best verdict so far (300)",
        [&](Text seconds) { plan.budget = positiveNumber(seconds); }},
       {"min-busbw", "GB/S", "a lower bus bandwidth at the largest size is degraded",
        [&](Text rate) { plan.min_busbw = positiveNumber(rate); }},
       {"no-bisect", "", "stop at the first failure", [&](Text) { plan.bisect = false; }},
-      {"repeat", "N", "run the stages N times, to catch a rare failure (1)",
+      {"repeat", "N", "run the stages N times, and report the worst (1)",
        [&](Text n) { plan.repeat = wholeNumber(n, 1); }},
       {"nccl-lib", "PATH", "the NCCL to test; further ones are candidates for the bisection",
        [&](Text path) { plan.nccl_libs.push_back(nonEmpty(path)); }, true},

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "base/console.hpp"
+#include "diagnosis/diagnosis.hpp"
 #include "repro/replay/source.hpp"
 #include "repro/search/search.hpp"
 #include "repro/supervisor.hpp"
+#include "repro/worst_cycle.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -16,17 +19,39 @@ class Probe : public Experiments {
       : context_{probe}, stages_(stages), evidence_(probe.evidence()), observer_(observer), onStatus_(onStatus) {}
 
   void runAll() {
+    try {
+      runCycles();
+    } catch (const RunEnded&) {
+      worst_.keep(evidence_);
+      throw;
+    }
+    if (context_.probe.plan().bisect && worthSearching()) runSearch();
+  }
+
+ private:
+  void runCycles() {
     ProbeRun& probe = context_.probe;
     runStages();
     for (int cycle = 1; cycle < probe.plan().repeat && !sawFailure(); ++cycle) {
       context_.workers = probe.openWorkers(probe.allRanks(), Stage::Preflight);
       runStages();
     }
-    // The search gets a copy, because its own trials are added to the evidence.
-    if (probe.plan().bisect && worthSearching()) search(Evidence(evidence_), *this);
   }
 
- private:
+  void runSearch() {
+    context_.probe.pool().endFirstRun();
+    // The search gets a copy, because its own trials are added to the evidence. It starts from the last trial.
+    Evidence known = evidence_;
+    std::iter_swap(worstTrial(known.trials), known.trials.end() - 1);
+    try {
+      search(known, *this);
+    } catch (const RunEnded& ended) {
+      // After a pass the search only compares speeds, and the pass stands without that.
+      if (ended.end().reason != Interruption::Budget || evidence_.firstFailure() != nullptr) throw;
+      if (!evidence_.search) evidence_.search.emplace();
+    }
+  }
+
   void runStages() {
     Stages ran;
     for (const auto& stage : stages_) {
@@ -44,6 +69,7 @@ class Probe : public Experiments {
     evidence_.stages[name(stage)] = result.outcome;
     if (!result.encoded.empty()) evidence_.stage_results[name(stage)] = result.encoded;
     onStatus_(observer_.stageEnded(stage, result.summary, since(stageStart_), evidence_));
+    worst_.keep(evidence_);  // The progress line has shown this cycle's own result.
     stageStart_ = now();
   }
 
@@ -65,11 +91,14 @@ class Probe : public Experiments {
     return std::ranges::any_of(evidence_.stages, [](const auto& stage) { return isFailure(stage.second); });
   }
 
-  /// No setting cures a frozen process, and a GPU that holds an unkillable one is not fit for more trials.
+  /// No setting cures a frozen process, and a GPU that holds an unkillable one is not fit for more trials. Where the
+  /// budget cut the wait short, trials would blame whatever is slow to start.
   [[nodiscard]] bool worthSearching() const {
     const Trial* failure = evidence_.firstFailure();
-    if (failure != nullptr)
-      return failure->incident->ranksIn(Role::Frozen).empty() && evidence_.unkillable_ranks.empty();
+    if (failure != nullptr) {
+      const bool doubtful = failure->incident->wanted_seconds > 0 && evidence_.network.blocked.empty();
+      return !doubtful && failure->incident->ranksIn(Role::Frozen).empty() && evidence_.unkillable_ranks.empty();
+    }
     if (evidence_.replay) return false;  // A replay measures no speed.
     // A run that passed is searched for slow parts, where groups can be compared and their speed means something.
     const auto outcome = evidence_.outcomeOf(Stage::Collective);
@@ -82,6 +111,7 @@ class Probe : public Experiments {
   Evidence& evidence_;
   Observer& observer_;
   const std::function<void(Status)>& onStatus_;
+  WorstCycle worst_;
   Instant stageStart_ = now();
 };
 
@@ -116,8 +146,9 @@ std::vector<RankFacts> ranksUnderTest(const Plan& plan, const std::vector<RankIn
   return ranks;
 }
 
-/// Returns false if the run was refused before it began.
-bool runOrRefuse(const ProbeSetup& setup, WorkerPool& pool, Observer& observer, Evidence& evidence) {
+/// Returns the report's folder, or nothing if the run was refused before it began.
+std::optional<std::string> runOrRefuse(const ProbeSetup& setup, WorkerPool& pool, Observer& observer,
+                                       Evidence& evidence) {
   std::vector<SimulatedRank> simulated;
   std::optional<EarlyEnd> endedEarly;
   std::string folder;
@@ -133,10 +164,10 @@ bool runOrRefuse(const ProbeSetup& setup, WorkerPool& pool, Observer& observer, 
     folder = observer.begin(evidence);
   } catch (const Error& error) {
     observer.refused(error);
-    return false;
+    return std::nullopt;
   }
   evidence.early_end = endedEarly;
-  if (endedEarly) return true;
+  if (endedEarly) return folder;
 
   const auto onStatus = [&](Status status) { pool.setFallback(exitCode(status), folder); };
   onStatus(Status::Untested);
@@ -148,7 +179,7 @@ bool runOrRefuse(const ProbeSetup& setup, WorkerPool& pool, Observer& observer, 
   } catch (const std::exception& error) {
     evidence.early_end = {Interruption::InternalError, error.what()};
   }
-  return true;
+  return folder;
 }
 
 }  // namespace
@@ -163,7 +194,17 @@ void coordinate(const ProbeSetup& setup, Router& router, Observer& observer) {
       router, deadlinesFor(setup.plan, router.world().size), testsEnd(setup),
       [&](const std::string& what, Seconds waited, Seconds limit) { observer.waiting(what, waited, limit); });
   Evidence evidence{.plan = setup.plan};
-  const Status status = runOrRefuse(setup, pool, observer, evidence) ? observer.finish(evidence) : Status::Untested;
+  Status status = Status::Untested;
+  try {
+    if (const auto folder = runOrRefuse(setup, pool, observer, evidence)) {
+      // Every rank learns the exit code before anything is written, since a disk or a pipe can block for good.
+      status = diagnosis::diagnose(evidence).status;
+      pool.setFallback(exitCode(status), *folder);
+      status = observer.finish(evidence);
+    }
+  } catch (const std::exception& error) {
+    complain(fmt::format("the status is {}, but its report could not be made: {}", name(status), error.what()));
+  }
   pool.shutDown(exitCode(status), !evidence.early_end || evidence.early_end->reason != Interruption::ContactLost);
 }
 

@@ -1,6 +1,9 @@
 // What a run or a replay does and does not show.
 #include <fmt/core.h>
 
+#include <cmath>
+#include <set>
+
 #include "base/text.hpp"
 #include "diagnosis/detector.hpp"
 #include "diagnosis/failure.hpp"
@@ -19,8 +22,47 @@ Candidates endedEarly(const Evidence& evidence) {
   Candidate finding = warning(what + end->detail);
   finding.id = cause;
   finding.untested = true;
+  if (end->reason == Interruption::Signal) finding.fix = "run it again, and let it finish";
   for (const RankGroup& group : end->last_steps) finding.evidence.push_back(describe(group));
   return {finding};
+}
+
+Candidates hangUnconfirmed(const Evidence& evidence) {
+  const Trial* failure = evidence.firstFailure();
+  if (failure == nullptr || failure->incident->wanted_seconds == 0 || !evidence.network.blocked.empty()) return {};
+  const Incident& incident = *failure->incident;
+  // The first init gets half of the budget, and an enqueued operation a quarter.
+  const double budget = incident.wanted_seconds * (incident.at.phase == Phase::Enqueued ? 4 : 2);
+  return {{.confidence = Confidence::Suspect,
+           .title = fmt::format("{}, or needs more than the {:.0f} s that the budget allowed",
+                                describeSymptom(incident), incident.waited_seconds),
+           .fix = fmt::format("run it again with --budget {:.0f} or more", std::ceil(budget)),
+           .evidence = describeFailure(incident, failure),
+           .basis = Basis::Outcome}};
+}
+
+Candidates comparisonUnfinished(const Evidence& evidence) {
+  if (!evidence.search || evidence.search->finished || evidence.early_end || !collectivesPassed(evidence)) return {};
+  return {note("the budget ended before the speeds of all GPUs and hosts were compared")};
+}
+
+Candidates gpusUncounted(const Evidence& evidence) {
+  if (!evidence.plan || !evidence.plan->gpus_uncounted || evidence.ranks.empty()) return {};
+  const int gpus = evidence.ranks.front().identity.visible_gpus;
+  if (gpus <= 1) return {};
+  Candidate finding = warning(fmt::format("CUDA was too slow to count the GPUs, so only 1 of {} was tested", gpus));
+  finding.fix = fmt::format("run it again with -g {}", gpus);
+  finding.untested = true;
+  return {finding};
+}
+
+Candidates hostNameShared(const Evidence& evidence) {
+  std::set<std::string> names;
+  for (const RankFacts& rank : evidence.ranks) {
+    if (const size_t mark = rank.host.rfind('#'); mark != std::string::npos) names.insert(rank.host.substr(0, mark));
+  }
+  if (names.empty()) return {};
+  return {note("several machines have the host name " + describeList({names.begin(), names.end()}))};
 }
 
 Candidates unkillable(const Evidence& evidence) {
@@ -87,6 +129,10 @@ Candidates culpritsNotSought(const Evidence& evidence) {
 Detectors runDetectors() {
   return {{"worker-unkillable", unkillable},
           {"ended-early", endedEarly},
+          {"hang-unconfirmed", hangUnconfirmed},
+          {"comparison-unfinished", comparisonUnfinished},
+          {"gpus-uncounted", gpusUncounted},
+          {"host-name-shared", hostNameShared},
           {"single-rank", singleRank},
           {"workload-skipped", workloadSkipped},
           {"collective-mismatch", recordedFaults},

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cstring>
+#include <fstream>
 #include <map>
 
 #include "model/report.hpp"
@@ -14,6 +15,12 @@ namespace {
 constexpr Seconds kWaitAfterSignal{3};
 constexpr Seconds kWaitForWorkers{1};
 
+std::string bootId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
 class Agent {
  public:
   Agent(Router& router, StopSignals& signals, ExitTimer& exitTimer, HelperCommands helpers, Environment environment)
@@ -24,7 +31,10 @@ class Agent {
         environment_(std::move(environment)) {}
 
   Shutdown serve(Seconds contactTimeout) {
-    router_.notify({.kind = EventKind::Hello, .text = thisHost(), .settings = reportableSettings(environment_)});
+    router_.notify({.kind = EventKind::Hello,
+                    .text = thisHost(),
+                    .boot_id = bootId(),
+                    .settings = reportableSettings(environment_)});
     AwakeClock clock;
     Seconds heardAt{0};
     Seconds sentAt{0};
@@ -49,9 +59,10 @@ class Agent {
         break;
       }
       if (time - heardAt > contactTimeout) {
-        shutdown_.alone =
-            ownEvidence(Interruption::ContactLost, fmt::format("rank {} heard nothing from rank 0 for {:.0f} s",
-                                                               router_.world().rank, contactTimeout.count()));
+        const std::string why =
+            fmt::format("rank {} heard nothing from rank 0 for {:.0f} s", router_.world().rank, contactTimeout.count());
+        shutdown_.alone = ownEvidence(Interruption::ContactLost, why);
+        router_.notify({.kind = EventKind::GaveUp, .text = why});  // Rank 0 reads this if it runs again.
         break;
       }
       if (time - sentAt > 4 * heartbeatPeriod(router_.world().size)) {

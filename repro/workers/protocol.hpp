@@ -10,6 +10,7 @@
 #include "model/process.hpp"
 #include "model/step.hpp"
 #include "model/work.hpp"
+#include "repro/workers/deadlines.hpp"
 #include "schema/fields.hpp"
 
 // The messages between the coordinator, which runs on rank 0, and each rank's agent.
@@ -46,7 +47,7 @@ struct Command {
 };
 Fields fieldsOf(Command& it);
 
-enum class EventKind { Hello, Alive, Status, Reply, Died, Gathered, Stopped, Signalled, Unable };
+enum class EventKind { Hello, Alive, Status, Reply, Died, Gathered, Stopped, Signalled, Unable, GaveUp };
 
 /// Goes from an agent to the coordinator.
 struct Event {
@@ -55,10 +56,12 @@ struct Event {
   Step step;
   bool stopped = false;  ///< Whether a signal has stopped the worker.
   double silence = 0;    ///< Seconds since the worker's heartbeat.
+  RdmaRetries rdma;
   std::optional<Reply> reply;
   std::optional<WorkerDump> gathered;
   bool unkillable = false;  ///< Stopped
-  std::string text;         ///< Hello: the host. Died: how. Signalled: the signal. Unable: why.
+  std::string text;         ///< Hello: the host. Died: how. Signalled: the signal. Unable, GaveUp: why.
+  std::string boot_id;      ///< Hello
   Environment settings;     ///< Hello
 };
 Fields fieldsOf(Event& it);
@@ -73,11 +76,18 @@ class AwakeClock {
   Seconds tick() {
     const Instant current = now();
     elapsed_ += std::min(current - last_, Seconds(0.5));
+    if (current - last_ > Seconds(0.5)) pause_ = {current - last_, elapsed_};
     last_ = current;
     return elapsed_;
   }
 
+  /// How long the thread was not run, if that ended within the last few seconds.
+  [[nodiscard]] Seconds recentPause() const {
+    return elapsed_ - pause_.second < Seconds(3) ? pause_.first : Seconds(0);
+  }
+
  private:
+  std::pair<Seconds, Seconds> pause_;  ///< Its length, and when it ended.
   Instant last_ = now();
   Seconds elapsed_{0};
 };

@@ -12,6 +12,7 @@ namespace {
 constexpr int kNcclRemoteError = 6;
 constexpr double kSlowdownAllowed = 4;
 constexpr Seconds kGraceAfterFailure{0.3};  // The other workers get this long to report errors of their own.
+constexpr Seconds kMissedHeartbeats{0.2};
 constexpr size_t kMostGroups = 24;
 
 auto position(const Step& step) { return std::tuple(step.activity, step.operation, step.phase); }
@@ -26,15 +27,55 @@ const WorkerView* furthestBehind(const WorkerGroup& group) {
 
 bool waitsForOthers(const Step& step) { return step.phase == Phase::Calling || step.phase == Phase::Enqueued; }
 
-Role roleOf(const WorkerView& worker, const Deadlines& deadlines, bool othersWait) {
+bool callsNccl(const Step& step) {
+  return step.activity == Activity::Init || step.activity == Activity::Collective ||
+         step.activity == Activity::Teardown;
+}
+
+Seconds frozenAfter(const Deadlines& deadlines) { return std::max(deadlines.stall, Seconds(3)); }
+
+/// One rank's retries hold up all of its group.
+RdmaRetries slowestRetries(const WorkerGroup& group) {
+  RdmaRetries slowest;
+  for (const WorkerView* worker : group) slowest = std::ranges::max(slowest, worker->rdma, {}, &RdmaRetries::wait);
+  return slowest;
+}
+
+/// How long a stalled group should have been given, if the budget allowed less than a healthy one may need. Else 0.
+Seconds wantedWait(const WorkerGroup& group, const Deadlines& deadlines) {
+  const Step& step = furthestBehind(group)->step;
+  if (step.phase != Phase::Enqueued) {
+    const bool cut = callsNccl(step) && deadlines.first_init.value_or(kSlowestSoundInit) < kSlowestSoundInit;
+    return cut ? 2 * kSlowestSoundInit : Seconds(0);
+  }
+  const RdmaRetries retries = slowestRetries(group);
+  const bool cut = deadlines.longest_stall > Seconds(0) &&
+                   std::max(deadlines.stall, deadlines.longest_stall) < Seconds(retries.seconds_each);
+  return cut ? retries.wait() : Seconds(0);
+}
+
+/// The driver can take seconds to release a killed process, whose peers lose it at once. So after a failure we wait
+/// until each other worker has been seen alive or dead.
+bool othersAccountedFor(const WorkerGroup& group, const Deadlines& deadlines, Seconds failedAt, Seconds time) {
+  if (time - failedAt <= kGraceAfterFailure) return false;
+  const auto dead = [](const WorkerView* worker) { return worker->death.has_value(); };
+  const auto known = [&](const WorkerView* worker) {
+    return !worker->pending() || worker->stopped || worker->heard_at - worker->silence > failedAt + kMissedHeartbeats;
+  };
+  return time - failedAt > frozenAfter(deadlines) || std::ranges::any_of(group, dead) ||
+         std::ranges::all_of(group, known);
+}
+
+Role roleOf(const WorkerView& worker, const Deadlines& deadlines, bool othersWait, bool anyDied) {
   if (worker.death) return Role::Crashed;
+  if (anyDied && worker.failed()) return Role::LostPeer;  // A dead peer can cause any error, and wrong data too.
   if (worker.reply && worker.reply->mismatch) return Role::SawWrongData;
   if (worker.reply && worker.reply->error) {
     const WorkError& error = *worker.reply->error;
     return error.kind == ErrorKind::Nccl && error.code == kNcclRemoteError ? Role::LostPeer : Role::Failed;
   }
   if (worker.reply) return Role::Finished;
-  if (worker.stopped || worker.silence > std::max(deadlines.stall, Seconds(3))) return Role::Frozen;
+  if (worker.stopped || worker.silence > frozenAfter(deadlines)) return Role::Frozen;
   return othersWait && !waitsForOthers(worker.step) ? Role::Absent : Role::Waiting;
 }
 
@@ -66,22 +107,18 @@ Outcome outcomeOf(Role role) {
 
 }  // namespace
 
-Deadlines deadlinesFor(const Plan& plan, int ranks) {
-  const Seconds stall(plan.stall_timeout);
-  return {.stall = stall,
-          .init = Seconds(plan.init_timeout.value_or(std::max(60 + 0.05 * ranks, 2 * plan.stall_timeout))),
-          .contact = std::clamp(3 * stall, Seconds(8), Seconds(60)) + Seconds(0.01 * ranks)};
-}
-
 Seconds stallLimit(const WorkerGroup& group, const Deadlines& deadlines) {
   const auto stopped = [](const WorkerView* worker) { return worker->pending() && worker->stopped; };
   if (std::ranges::any_of(group, stopped)) return deadlines.stall;
   // If the last rank has enqueued its operation, all have.
   const WorkerView* last = furthestBehind(group);
-  if (last == nullptr || last->step.phase != Phase::Enqueued) return deadlines.init;
+  if (last == nullptr) return deadlines.init;
+  if (last->step.phase != Phase::Enqueued)
+    return callsNccl(last->step) ? deadlines.first_init.value_or(deadlines.init) : deadlines.init;
+  const Seconds stall = std::max(deadlines.stall, std::min(slowestRetries(group).wait(), deadlines.longest_stall));
   const auto place = [](const Step& step) { return std::tuple(step.activity, step.collective, step.bytes); };
   const bool known = deadlines.known_hang && place(*deadlines.known_hang) == place(last->step);
-  return deadlines.stall / (known ? 2 : 1) + Seconds(kSlowdownAllowed * last->step.expected_seconds);
+  return stall / (known ? 2 : 1) + Seconds(kSlowdownAllowed * last->step.expected_seconds);
 }
 
 Seconds lastProgress(const WorkerGroup& group) {
@@ -92,10 +129,11 @@ Seconds lastProgress(const WorkerGroup& group) {
 
 bool settled(const WorkerGroup& group, const Deadlines& deadlines, Seconds time) {
   if (std::ranges::none_of(group, &WorkerView::pending)) return true;
-  const auto failedEarlier = [&](const WorkerView* worker) {
-    return worker->failed() && time - worker->changed_at > kGraceAfterFailure;
-  };
-  if (std::ranges::any_of(group, failedEarlier)) return true;
+  std::optional<Seconds> failedAt;
+  for (const WorkerView* worker : group) {
+    if (worker->failed()) failedAt = std::min(worker->changed_at, failedAt.value_or(time));
+  }
+  if (failedAt) return othersAccountedFor(group, deadlines, *failedAt, time);
   // Silence proves nothing. Only a report from after the deadline shows that a worker has not moved.
   const Seconds deadline = lastProgress(group) + stallLimit(group, deadlines);
   return std::ranges::all_of(
@@ -111,12 +149,15 @@ std::optional<Incident> assess(const WorkerGroup& group, Stage stage, const Dead
     return worker->pending() && waitsForOthers(worker->step);
   });
   Incident incident{.stage = stage, .waited_seconds = (time - lastProgress(group)).count()};
-  incident.groups = groupBy(group, [&](const WorkerView& worker) { return roleOf(worker, deadlines, othersWait); });
+  const bool anyDied = std::ranges::any_of(group, [](const WorkerView* worker) { return worker->death.has_value(); });
+  incident.groups =
+      groupBy(group, [&](const WorkerView& worker) { return roleOf(worker, deadlines, othersWait, anyDied); });
   const RankGroup& first = incident.groups.front();
   incident.outcome = outcomeOf(first.role);
   incident.at = first.step;
+  if (!anyFailed && first.role != Role::Frozen) incident.wanted_seconds = wantedWait(group, deadlines).count();
   for (const WorkerView* worker : group) {
-    if (worker->rank == first.ranks.front() && worker->reply) incident.mismatch = worker->reply->mismatch;
+    if (worker->rank == first.ranks.front() && worker->reply && !anyDied) incident.mismatch = worker->reply->mismatch;
   }
   return incident;
 }

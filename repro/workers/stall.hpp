@@ -5,19 +5,11 @@
 #include <vector>
 
 #include "base/clock.hpp"
-#include "model/plan.hpp"
+#include "model/trial.hpp"
+#include "repro/workers/deadlines.hpp"
 
 // Pure functions that decide when a group of workers has stalled, and which of them is to blame.
 namespace ncclprobe::repro {
-
-struct Deadlines {
-  Seconds stall{5};                ///< Applies once every rank has enqueued an operation.
-  Seconds init{60};                ///< Applies to every other step.
-  Seconds contact{15};             ///< Applies to a supervisor's heartbeat.
-  std::optional<Step> known_hang;  ///< A hang that got the full wait once. At that step, half the wait is enough.
-};
-
-Deadlines deadlinesFor(const Plan& plan, int ranks);
 
 /// The coordinator's picture of one worker. Times are read from the coordinator's AwakeClock.
 struct WorkerView {
@@ -29,6 +21,7 @@ struct WorkerView {
   std::optional<std::string> death;
   Seconds changed_at{0};
   Seconds heard_at{0};
+  RdmaRetries rdma;
 
   [[nodiscard]] bool pending() const { return !reply && !death; }
   [[nodiscard]] bool failed() const { return death || (reply && (reply->error || reply->mismatch)); }

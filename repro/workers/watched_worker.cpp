@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "schema/fields.hpp"
 #include "watchdog/dump.hpp"
 
@@ -31,6 +33,7 @@ WatchedWorker::WatchedWorker(uint64_t id, const HelperCommands& commands, const 
       unwinder_(commands.unwinder),
       heartbeat_(heartbeat),
       notify_(std::move(notify)),
+      facts_{.settings = reportableSettings(environment)},
       rasPort_(watchdog::freeLoopbackPort()),
       process_(commands.worker, withTracing(environment, rasPort_)) {}
 
@@ -82,6 +85,7 @@ void WatchedWorker::relayWork() {
     busy_ = false;
     Event answer = event(EventKind::Reply);
     answer.reply = decode<Reply>(*message);
+    if (answer.reply->identity) facts_.identity = *answer.reply->identity;
     notify_(answer);
   }
   if (died_) return;
@@ -99,11 +103,14 @@ void WatchedWorker::relayWork() {
 }
 
 Event WatchedWorker::event(EventKind kind) const {
+  const bool overRdma = std::ranges::any_of(
+      log_.digest().transports, [](const std::string& transport) { return transport.starts_with("NET/IB"); });
   return {.kind = kind,
           .worker = id_,
           .step = process_.step(),
           .stopped = !died_ && process_.stopped(),
-          .silence = process_.silence().count()};
+          .silence = process_.silence().count(),
+          .rdma = overRdma ? rdmaRetriesOf(facts_) : RdmaRetries{}};
 }
 
 }  // namespace ncclprobe::repro

@@ -43,6 +43,7 @@ class WatchedWorker {
   std::vector<std::string> unwinder_;
   Seconds heartbeat_;
   Notify notify_;
+  RankFacts facts_;  ///< Its settings and, once it has answered, its identity.
   int rasPort_;
   watchdog::WorkerProcess process_;
   evidence::WorkerLog log_;

@@ -9,6 +9,16 @@
 
 namespace ncclprobe::repro {
 
+void nameMachinesApart(std::vector<RankInfo>& infos) {
+  std::map<std::string, std::map<std::string, size_t>> machinesByName;
+  for (RankInfo& info : infos) {
+    if (info.boot_id.empty()) continue;
+    auto& machines = machinesByName[info.host];
+    const size_t number = machines.try_emplace(info.boot_id, machines.size() + 1).first->second;
+    if (number > 1) info.host += fmt::format("#{}", number);
+  }
+}
+
 WorkerPool::WorkerPool(Router& router, const Deadlines& deadlines, Instant budgetEnd, WaitListener onWait)
     : router_(router),
       deadlines_(deadlines),
@@ -21,10 +31,9 @@ std::vector<RankInfo> WorkerPool::awaitRanks() {
   while (infos_.size() < heardAt_.size()) listen();
   std::vector<RankInfo> infos;
   infos.reserve(infos_.size());
-  for (auto& [rank, info] : infos_) {
-    machines_.insert(info.host);
-    infos.push_back(std::move(info));
-  }
+  for (auto& [rank, info] : infos_) infos.push_back(std::move(info));
+  nameMachinesApart(infos);
+  for (const RankInfo& info : infos) machines_.insert(info.host);
   return infos;
 }
 
@@ -87,9 +96,10 @@ std::vector<int> WorkerPool::stop(const std::vector<WorkerId>& workers) {
 }
 
 void WorkerPool::setFallback(int exitCode, std::string folder) {
-  if (exitCode != ping_.exit_code || folder != ping_.folder) pingedAt_ = Seconds(-1e9);
+  if (exitCode == ping_.exit_code && folder == ping_.folder) return;
   ping_.exit_code = exitCode;
   ping_.folder = std::move(folder);
+  ping();
 }
 
 void WorkerPool::shutDown(int exitCode, bool together) {
@@ -99,25 +109,34 @@ void WorkerPool::shutDown(int exitCode, bool together) {
   }
 }
 
+void WorkerPool::ping() {
+  for (int rank = 0; rank < router_.world().size; ++rank) router_.send(rank, ping_);
+}
+
 void WorkerPool::listen() {
   if (time_ - pingedAt_ > 4 * heartbeatPeriod(router_.world().size)) {
     pingedAt_ = time_;
-    for (int rank = 0; rank < router_.world().size; ++rank) router_.send(rank, ping_);
+    ping();
     checkContact();
   }
   waitForInput({router_.events().descriptor()}, Seconds(0.05));
   const std::vector<launch::Message> events = router_.events().takeAll();
   time_ = clock_.tick();
-  for (const auto& [rank, bytes] : events) record(rank, decode<Event>(bytes));
+  std::optional<std::pair<int, std::string>> signalled;
+  for (const auto& [rank, bytes] : events) {
+    Event event = decode<Event>(bytes);
+    if (event.kind == EventKind::Signalled && !signalled) signalled = {rank, event.text};
+    record(rank, std::move(event));
+  }
+  if (signalled) endAfterSignal(signalled->first, signalled->second);
   if (now() > budgetEnd_) end(Interruption::Budget, "the time budget ran out");
 }
 
 void WorkerPool::record(int rank, Event event) {
   heardAt_.at(rank) = time_;
-  if (event.kind == EventKind::Hello) infos_[rank] = {std::move(event.text), std::move(event.settings)};
-  if (event.kind == EventKind::Signalled) {
-    end(Interruption::Signal, fmt::format("rank {} got a signal ({})", rank, event.text));
-  }
+  if (event.kind == EventKind::Hello)
+    infos_[rank] = {std::move(event.text), std::move(event.settings), std::move(event.boot_id)};
+  if (event.kind == EventKind::GaveUp) end(Interruption::ContactLost, event.text);
   if (event.kind == EventKind::Unable) end(Interruption::InternalError, fmt::format("rank {} {}", rank, event.text));
   const auto found = workers_.find(event.worker);
   if (found == workers_.end()) return;
@@ -135,9 +154,21 @@ void WorkerPool::record(int rank, Event event) {
     worker.step = event.step;
     worker.stopped = event.stopped;
     worker.silence = Seconds(event.silence);
+    worker.rdma = event.rdma;
     if (event.reply) worker.reply = std::move(event.reply);
     if (event.kind == EventKind::Died) worker.death = event.text;
   }
+}
+
+/// Ranks that give up on a stopped rank 0 have the launcher wake it and signal it. What they said is the real reason.
+void WorkerPool::endAfterSignal(int rank, const std::string& signal) {
+  constexpr Seconds kForLastWords{0.3};
+  const Instant until = now() + (clock_.recentPause() > deadlines_.contact / 2 ? kForLastWords : Seconds(0));
+  while (now() < until) {
+    waitForInput({router_.events().descriptor()}, until - now());
+    for (const auto& [sender, bytes] : router_.events().takeAll()) record(sender, decode<Event>(bytes));
+  }
+  end(Interruption::Signal, fmt::format("rank {} got a signal ({})", rank, signal));
 }
 
 void WorkerPool::checkContact() {

@@ -33,7 +33,11 @@ using WorkerId = uint64_t;
 struct RankInfo {
   std::string host;
   Environment settings;
+  std::string boot_id;
 };
+
+/// Machines with one name are told apart by their boot ids, as NCCL does it. The second gets the name "NAME#2".
+void nameMachinesApart(std::vector<RankInfo>& infos);
 
 /// Requests whose workers depend on each other: they progress, stall and fail as one.
 using Batch = std::vector<std::pair<WorkerId, Request>>;
@@ -62,6 +66,8 @@ class WorkerPool {
 
   /// Sets the exit code and the folder that an agent uses if it never hears the verdict.
   void setFallback(int exitCode, std::string folder);
+  /// From now on, NCCL's steps get the deadline of any other step.
+  void endFirstRun() { deadlines_.first_init.reset(); }
   void shutDown(int exitCode, bool together);
 
   [[nodiscard]] size_t machines() const { return machines_.size(); }
@@ -70,6 +76,8 @@ class WorkerPool {
  private:
   void listen();
   void record(int rank, Event event);
+  void ping();
+  [[noreturn]] void endAfterSignal(int rank, const std::string& signal);
   void checkContact();
   void announceWait(const WorkerGroup& group, const Deadlines& deadlines);
   [[noreturn]] void end(Interruption reason, const std::string& detail) const;

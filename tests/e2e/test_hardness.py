@@ -70,6 +70,7 @@ class Supervisors(HardnessTest):
                 # Without rank 0, another rank writes its host's file.
                 (saved,) = (run.folder / "out").glob("host-*.json" if rank == 0 else "report.json")
                 self.assertEqual(json.loads(saved.read_text())["findings"][0]["id"], "contact-lost", run.output)
+                self.assertNotIn("got a signal", run.stdout)
 
     def test_a_suspended_probe_sees_no_hang_when_it_resumes(self):
         run = self.start_simulation("slow,stage=init", "--init-timeout", "3", "--no-bisect")
@@ -88,6 +89,18 @@ class SickHosts(HardnessTest):
         run = self.simulate(self.stuck_nvml())
         self.assert_verdict(run, "degraded", "inspection-failed")
         self.assertEqual(run.report["stages"], dict.fromkeys(STAGES, "pass"))
+
+    def test_gpus_that_could_not_be_counted_in_time_are_untested(self):
+        root = lay_out(self.new_folder(), "rtx-a5000-iommu")
+        driver = root / "usr/lib/nvml"
+        sound = driver.read_text()
+        driver.write_text("hang\n")
+        flags = ["--budget", "18", "--stages", "preflight", "--out", "out"]
+        run = self.start([PROBE, "--simulate", f"machine={root}", *flags])
+        (counter,) = wait_for(lambda: run.workers(-1), "the worker that counts")
+        os.kill(counter.pid, signal.SIGSTOP)
+        driver.write_text(sound)
+        self.assert_verdict(run.finish(), "untested", "gpus-uncounted")
 
     def test_a_driver_that_blocks_nvml_and_cuda(self):
         run = self.simulate(self.stuck_nvml(cuda_too=True), "--init-timeout", "3")

@@ -3,6 +3,7 @@
 import json
 
 from .harness import PROBE, ProbeTest, mpirun
+from .machines import lay_out
 
 
 class Healthy(ProbeTest):
@@ -39,6 +40,19 @@ class Healthy(ProbeTest):
         run = self.simulate("healthy", ranks=1)
         self.assert_verdict(run, "healthy")
         self.assertIn("no communication was tested", run.stdout)
+
+    def test_a_launchers_only_process_starts_a_rank_for_each_gpu(self):
+        machine = lay_out(self.new_folder(), "a100-pcie-two-sockets")
+        flags = ["--simulate", f"machine={machine}", "--stages", "p2p", "--out", "out"]
+        for more, ranks in (([], None), (["-g", "2"], 2)):
+            run = self.start(["mpirun", "-np", "1", PROBE, *flags, *more]).finish()
+            self.assertEqual(len(run.report["ranks"]), ranks or len(run.report["hosts"][0]["gpus"]), run.output)
+
+    def test_repeat_reports_its_worst_cycle(self):
+        flags = ["-g", "2", "--repeat", "20", "--min-busbw", "5", "--no-bisect", "--stages", "collective", "-b", "1M"]
+        run = self.ncclprobe("--simulate", "slow,stage=collective,transport=p2p,chance=0.5", "--out", "out", *flags)
+        self.assert_verdict(run, "degraded", "busbw-low")
+        self.assertLess(run.report["measurements"][-1]["busbw"], 5)
 
     def test_chosen_stages_and_ranks(self):
         run = self.simulate("hang,rank=3", "--stages", "init,collective", "--ranks", "0,2", "--repeat", "2")

@@ -78,7 +78,7 @@ class NewStage : public testing::Test {
   void TearDown() override { fs::remove_all(folder_); }
 
   /// Runs a probe on two ranks, which ends this process. Its progress goes to stderr.
-  void runFrom(int first, bool chosen = true) const {
+  void runFrom(int first, bool chosen = true, bool reportThrows = false) const {
     ProbeSetup setup{
         .plan = {.all_stages = {Squares::kStage}, .stall_timeout = 0.3},
         .stages = {std::make_shared<SquaresStage>(first)},
@@ -90,7 +90,8 @@ class NewStage : public testing::Test {
         .simulate = [](const Placement& place) { return SimulatedRank{fmt::format("gpu0{}", place.rank)}; }};
     if (!chosen) setup.plan.stages.clear();
     const auto output = report::makeLiveReport(
-        {.folder = folder_, .nagios = true}, false, false, [](Evidence evidence, const std::string&) {
+        {.folder = folder_, .nagios = true}, false, false, [&](Evidence evidence, const std::string&) {
+          if (reportThrows && !evidence.early_end) throw std::out_of_range("no such rank");
           return Report{.complete = true, .verdict = {.status = Status::Healthy}, .evidence = std::move(evidence)};
         });
     supervise(setup, *output);
@@ -126,6 +127,10 @@ TEST_F(NewStage, AnErrorInItsTaskIsAnIncident) {
 TEST_F(NewStage, AHangInItsTaskEndsAtTheStallTimeout) {
   EXPECT_EXIT(runFrom(5), testing::ExitedWithCode(0), "squares +HANG +the squares stage hangs");
   EXPECT_LT(saved().evidence.incidents.at(0).waited_seconds, 30);
+}
+
+TEST_F(NewStage, ItsFailureReachesTheExitCodeThoughTheReportCannotBeMade) {
+  EXPECT_EXIT(runFrom(2, true, true), testing::ExitedWithCode(2), "the status is failed.*no such rank");
 }
 
 TEST_F(NewStage, IsSkippedWhereItDoesNotApply) {

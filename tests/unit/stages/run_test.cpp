@@ -1,0 +1,42 @@
+#include <gtest/gtest.h>
+
+#include "repro/workers/worker_pool.hpp"
+#include "repro/worst_cycle.hpp"
+
+namespace ncclprobe::repro {
+namespace {
+
+TEST(Machines, WithOneNameAreToldApartByTheirBootIds) {
+  std::vector<RankInfo> infos{{"vm", {}, "a"}, {"vm", {}, "b"}, {"vm", {}, "a"}, {"pod", {}, "a"}, {"vm", {}, ""}};
+  nameMachinesApart(infos);
+  std::vector<std::string> names;
+  std::ranges::transform(infos, std::back_inserter(names), &RankInfo::host);
+  EXPECT_EQ(names, (std::vector<std::string>{"vm", "vm#2", "vm", "pod", "vm"}));
+}
+
+TEST(Repeat, KeepsTheWorstOfEachStageAndLinkAndTheSlowestMeasurements) {
+  Evidence evidence;
+  WorstCycle worst;
+  const auto cycle = [&](Outcome first, Outcome second, Outcome collective, double busbw) {
+    evidence.links = {{.link = {0, 1}, .outcome = first}, {.link = {1, 0}, .outcome = second}};
+    evidence.stages["p2p"] = first == Outcome::Slow ? first : second;
+    worst.keep(evidence);
+    evidence.trials.push_back({.outcome = collective, .busbw = busbw});
+    evidence.measurements = {{.busbw = busbw}};
+    evidence.stages["collective"] = collective;
+    evidence.stage_results["collective"] = name(collective);
+    worst.keep(evidence);
+  };
+  cycle(Outcome::Slow, Outcome::Pass, Outcome::Pass, 20);
+  cycle(Outcome::Pass, Outcome::Slow, Outcome::Slow, 1);
+  cycle(Outcome::Pass, Outcome::Pass, Outcome::Slow, 2);
+  cycle(Outcome::NotApplicable, Outcome::Pass, Outcome::Pass, 20);
+  EXPECT_EQ(evidence.outcomeOf(Stage::P2p), Outcome::Slow);
+  EXPECT_EQ(evidence.outcomeOf(Stage::Collective), Outcome::Slow);
+  EXPECT_EQ(evidence.stage_results["collective"], "slow");
+  EXPECT_EQ(std::ranges::count(evidence.links, Outcome::Slow, &LinkResult::outcome), 2);
+  EXPECT_EQ(evidence.measurements.at(0).busbw, 1);
+}
+
+}  // namespace
+}  // namespace ncclprobe::repro

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -19,21 +20,32 @@ namespace {
 constexpr Seconds kGrace{3};
 constexpr timespec kSignalWait{0, 50'000'000};
 
-/// Faults are not relayed. Nor are signals that stop a job, because a shell learns of Ctrl-Z by our stopping.
+/// Faults are not relayed. Nor are the signals by which a terminal stops the background group that touches it.
 sigset_t relayedSignals() {
   sigset_t signals;
   sigfillset(&signals);
-  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTSTP, SIGTTIN, SIGTTOU}) sigdelset(&signals, number);
+  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTTIN, SIGTTOU}) sigdelset(&signals, number);
   return signals;
+}
+
+sigset_t setOf(int number) {
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, number);
+  return one;
+}
+
+bool isPending(int number) {
+  sigset_t pending;
+  sigpending(&pending);
+  return sigismember(&pending, number) == 1;
 }
 
 /// Reads signal numbers, and answers for each whether this process has received it.
 [[noreturn]] void runSignalMonitor(int link) {
   prctl(PR_SET_NAME, "signal-witness");
   for (int number = 0; read(link, &number, sizeof number) == sizeof number;) {
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, number);
+    const sigset_t one = setOf(number);
     const bool got = sigtimedwait(&one, nullptr, &kSignalWait) == number;
     if (write(link, &got, sizeof got) < 0) break;
   }
@@ -79,9 +91,9 @@ void Job::startSignalMonitor() {
   runSignalMonitor(theirs.get());
 }
 
-bool Job::commandAlsoReceived(const siginfo_t& signal) const {
+bool Job::commandAlsoReceived(int signal) const {
   bool toGroup = false;
-  if (send(signalMonitorLink_.get(), &signal.si_signo, sizeof signal.si_signo, MSG_NOSIGNAL) > 0 &&
+  if (send(signalMonitorLink_.get(), &signal, sizeof signal, MSG_NOSIGNAL) > 0 &&
       waitFor(signalMonitorLink_.get(), POLLIN, now() + Seconds(1)) &&
       read(signalMonitorLink_.get(), &toGroup, 1) < 0) {
     return false;
@@ -89,15 +101,26 @@ bool Job::commandAlsoReceived(const siginfo_t& signal) const {
   return toGroup && getpgid(pid_) == getpgrp();
 }
 
+/// We stop too, because a shell learns of Ctrl-Z that way, and a stopped job must not count as hung. The signal stays
+/// pending until then, so that a SIGCONT in between cancels it.
+void Job::stopWithCommand() const {
+  if (!commandAlsoReceived(SIGTSTP) && isPending(SIGTSTP)) ::kill(pid_, SIGTSTP);
+  const sigset_t stop = setOf(SIGTSTP);
+  pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+}
+
 ExitStatus Job::wait(const std::function<void(int)>& onSignal) {
+  const Descriptor arrivals(signalfd(-1, &relayed_, SFD_CLOEXEC));
+  sigset_t others = relayed_;
+  sigdelset(&others, SIGTSTP);
   for (;;) {
     // The child is not reaped, so that its pid cannot be reused while `kill` may still be called.
     siginfo_t child{};
     if (waitid(P_PID, pid_, &child, WEXITED | WNOHANG | WNOWAIT) == 0 && child.si_pid == pid_) {
-      sigset_t pending;  // A signal to the group may have ended it before we looked.
-      sigpending(&pending);
+      // A signal to the group may have ended it before we looked.
       for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTERM}) {
-        if (sigismember(&pending, number) == 1) onSignal(number);
+        if (isPending(number)) onSignal(number);
       }
       if (signalMonitor_ > 0) {
         ::kill(signalMonitor_, SIGKILL);
@@ -105,11 +128,15 @@ ExitStatus Job::wait(const std::function<void(int)>& onSignal) {
       }
       return child.si_code == CLD_EXITED ? ExitStatus{.code = child.si_status} : ExitStatus{.signal = child.si_status};
     }
+    waitForInput({arrivals.get()}, arrivals ? Seconds(1) : Seconds(0.05));
     siginfo_t signal{};
-    const timespec cap{1, 0};
-    if (sigtimedwait(&relayed_, &signal, &cap) < 0 || signal.si_signo == SIGCHLD || signal.si_pid == getpid()) continue;
-    onSignal(signal.si_signo);
-    if (!commandAlsoReceived(signal)) ::kill(pid_, signal.si_signo);
+    const timespec atOnce{};
+    if (sigtimedwait(&others, &signal, &atOnce) < 0) {
+      if (isPending(SIGTSTP)) stopWithCommand();
+    } else if (signal.si_signo != SIGCHLD && signal.si_pid != getpid()) {
+      onSignal(signal.si_signo);
+      if (!commandAlsoReceived(signal.si_signo)) ::kill(pid_, signal.si_signo);
+    }
   }
 }
 
@@ -132,9 +159,7 @@ void Job::kill(const std::vector<int>& otherRoots) const {
 void exitLike(ExitStatus status) {
   if (status.signal == 0) _exit(status.code);
   prctl(PR_SET_DUMPABLE, 0);  // Our core file would replace the command's.
-  sigset_t one;
-  sigemptyset(&one);
-  sigaddset(&one, status.signal);
+  const sigset_t one = setOf(status.signal);
   signal(status.signal, SIG_DFL);
   pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
   raise(status.signal);

@@ -26,7 +26,8 @@ class Job {
 
  private:
   void startSignalMonitor();
-  [[nodiscard]] bool commandAlsoReceived(const siginfo_t& signal) const;
+  [[nodiscard]] bool commandAlsoReceived(int signal) const;
+  void stopWithCommand() const;
 
   int pid_ = -1;
   sigset_t relayed_{};

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from e2e.harness import BUILD, DATA, PROBE, ProbeTest, wait_for
 
@@ -189,6 +190,25 @@ class PassThroughTest(WatchTest):
         run.await_output("SIGUSR1")
         run.process.terminate()
         self.assertEqual((run.finish().code, run.stdout.split()), (0, ["ready", "SIGINT", "SIGUSR1"]))
+
+    def test_a_stop_reaches_the_job_and_so_does_going_on(self):
+        # A process group with no parent in its session is deaf to SIGTSTP, so `watch` gets a group of its own.
+        own_group = "import os, sys; os.setpgid(0, 0); os.execv(sys.argv[1], sys.argv[1:])"
+        run = self.start([sys.executable, "-c", own_group, PROBE, "watch", "--", JOB, "say=1", "await"])
+        run.await_output("is at 1")
+        wait_for(lambda: len(run.processes()) == 3, "watch, its helper and the command")
+        pids = [run.process.pid, *(one.pid for one in run.processes() if one.arguments[0] == JOB)]
+
+        def stopped():
+            return [Path(f"/proc/{pid}/stat").read_text().rsplit(") ")[-1][0] == "T" for pid in pids]
+
+        for send in (os.kill, os.killpg):
+            send(run.process.pid, signal.SIGTSTP)
+            wait_for(lambda: all(stopped()), "both are stopped")
+            send(run.process.pid, signal.SIGCONT)
+            wait_for(lambda: not any(stopped()), "both go on")
+        (run.folder / "go").touch()
+        self.assertEqual(run.finish().code, 0)
 
     def test_bad_usage(self):
         for arguments, code in (([], 3), (["true"], 3), (["--json", "--", "true"], 3), (["--", "./none"], 127)):

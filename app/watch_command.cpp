@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "app/probe_options.hpp"
+#include "base/console.hpp"
 #include "report/report_folder.hpp"
 #include "report/verdict.hpp"
 #include "repro/watch/watch.hpp"
@@ -41,11 +42,11 @@ Signals, input, output and the exit code pass through. Verdicts go to standard e
   const auto emptied = [](const std::filesystem::path& folder) { return report::ReportFolder::named(folder, true); };
   const auto save = [=](Report& report, const std::filesystem::path& path, bool withBundle) {
     const auto extent = withBundle ? report::Extent::Bundle : report::Extent::Page;
-    report::ReportFolder folder = emptied(path);
-    folder.save(report, extent);
-    return folder.addVendorReport(report, extent, output.redact);
+    return emptied(path).saveWhatFits(report, extent, output.redact);
   };
-  watchdog::exitLike(repro::watchJob(options, {report::headline, report::verdictText, save, emptied}));
+  const ExitStatus status = repro::watchJob(options, {report::headline, report::verdictText, save, emptied});
+  drainConsole();
+  watchdog::exitLike(status);
 }
 
 }  // namespace ncclprobe::app

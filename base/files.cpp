@@ -9,6 +9,19 @@
 #include "base/text.hpp"
 
 namespace ncclprobe {
+namespace {
+
+/// Returns 0, or the errno of the write that failed.
+int writeWhole(const Descriptor& file, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t written = ::write(file.get(), content.data(), content.size());
+    if (written < 0) return errno;
+    content.remove_prefix(written);
+  }
+  return 0;
+}
+
+}  // namespace
 
 std::string readRegularFile(const std::filesystem::path& path, size_t mostBytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
@@ -27,14 +40,9 @@ std::string readRegularFile(const std::filesystem::path& path, size_t mostBytes)
 void writeNewFile(const std::filesystem::path& path, std::string_view content, mode_t mode) {
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file) throw systemError("cannot write " + path.string());
-  while (!content.empty()) {
-    const ssize_t written = ::write(file.get(), content.data(), content.size());
-    if (written < 0) {
-      const int code = errno;
-      unlink(path.c_str());
-      throw systemError("cannot write " + path.string(), code);
-    }
-    content.remove_prefix(written);
+  if (const int code = writeWhole(file, content); code != 0) {
+    unlink(path.c_str());
+    throw systemError("cannot write " + path.string(), code);
   }
 }
 
@@ -46,6 +54,21 @@ void writeAtomically(const std::filesystem::path& path, std::string_view content
     const int code = errno;
     unlink(temporary.c_str());
     throw systemError("cannot write " + path.string(), code);
+  }
+}
+
+void replaceOrRemove(const std::filesystem::path& path, std::string_view content) {
+  try {
+    writeAtomically(path, content);
+  } catch (const Error&) {
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(std::filesystem::symlink_status(path, ignored))) throw;
+    if (unlink(path.c_str()) == 0) return writeAtomically(path, content);
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOFOLLOW));
+    if (!file) throw systemError("cannot replace " + path.string() + ", which is now out of date");
+    if (writeWhole(file, content) == 0) return;
+    std::filesystem::resize_file(path, 0, ignored);
+    throw;
   }
 }
 

@@ -77,9 +77,12 @@ class LiveReport final : public Observer {
     // After Ctrl-C a launcher leaves about a second, so what matters most comes first.
     const bool saved = keep && save(report, extent);
     show("\n" + verdictText(report));
-    if (options_.json) say(jsonText(report));
     tellMonitors(report);
-    if (saved) addVendorReport(report, extent);
+    const bool jsonFirst = options_.json && !report.complete;
+    if (jsonFirst) say(jsonText(report));
+    const std::string location = saved ? addVendorReport(report, extent) : keep ? folder_->verdictPath() : "";
+    if (options_.json && !jsonFirst) say(jsonText(report));  // Only now is its list of files certain.
+    if (!location.empty()) show(locationLine(namesHost_ ? location + " on " + thisHost() : location));
     return status;
   }
 
@@ -96,15 +99,13 @@ class LiveReport final : public Observer {
  private:
   [[nodiscard]] std::string folderPath() const { return folder_ ? folder_->path().string() : ""; }
 
-  void addVendorReport(const Report& report, Extent extent) {
-    std::string location = folder_->path() / kReportFile;
+  std::string addVendorReport(Report& report, Extent extent) {
     try {
-      location = folder_->addVendorReport(report, extent, options_.redact);
+      return folder_->addVendorReport(report, extent, options_.redact);
     } catch (const std::exception& error) {
       complain(fmt::format("the report is not saved in full: {}", error.what()));
+      return folder_->verdictPath();
     }
-    if (namesHost_) location += " on " + thisHost();
-    show(locationLine(location));
   }
 
   Report checkpoint(const Evidence& evidence) {
@@ -130,7 +131,8 @@ class LiveReport final : public Observer {
       if (folder_) folder_->save(report, toFollow);
       return true;
     } catch (const Error& error) {
-      if (!std::exchange(complained_, true)) complain(fmt::format("the report is not saved in full: {}", error.what()));
+      if (!std::exchange(complained_, true) || toFollow)
+        complain(fmt::format("the report is not saved in full: {}", error.what()));
       return false;
     }
   }
@@ -138,7 +140,7 @@ class LiveReport final : public Observer {
   void tellMonitors(const Report& report) const {
     if (options_.nagios) say(nagiosLine(report));
     try {
-      if (options_.prometheus) writeAtomically(*options_.prometheus, prometheusText(report));
+      if (options_.prometheus) replaceOrRemove(*options_.prometheus, prometheusText(report));
     } catch (const Error& error) {
       complain(fmt::format("--prometheus: {}", error.what()));
     }

@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <array>
 
+#include "base/console.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "report/bundle.hpp"
 #include "report/redaction/redaction.hpp"
+#include "report/small_report.hpp"
 #include "report/summaries.hpp"
 #include "schema/json_limits.hpp"
 
@@ -86,13 +88,13 @@ ReportFolder::ReportFolder(fs::path path)
 }
 
 ReportFolder ReportFolder::named(const fs::path& path, bool overwrite) {
-  const auto refuse = [&](const std::string& why) {
-    return Error(ErrorKind::Usage, fmt::format("--out: {} {}", path.string(), why));
+  const auto refuse = [&](const std::string& why, ErrorKind kind = ErrorKind::Usage) {
+    return Error(kind, fmt::format("--out: {} {}", path.string(), why));
   };
   std::error_code error;
   fs::create_directories(path, error);
-  if (error) throw refuse("cannot be made: " + error.message());
-  if (access(path.c_str(), W_OK | X_OK) != 0) throw refuse(systemError("cannot be written").what());
+  if (error) throw refuse("cannot be made: " + error.message(), ErrorKind::System);
+  if (access(path.c_str(), W_OK | X_OK) != 0) throw refuse(systemError("cannot be written").what(), ErrorKind::System);
   ReportFolder folder(path);
   const auto older = olderReport(path);
   if (older && !overwrite) throw refuse("holds an older report; add --overwrite to replace it");
@@ -102,6 +104,7 @@ ReportFolder ReportFolder::named(const fs::path& path, bool overwrite) {
       throw refuse(fmt::format("holds a '{}' that ncclprobe did not write; name another folder", top));
   }
   removeFiles(path, files);
+  if (fs::exists(path / kReportFile, error)) throw refuse("holds an older report that cannot be removed");
   return folder;
 }
 
@@ -142,15 +145,42 @@ void ReportFolder::save(Report& report, std::optional<Extent> toFollow) {
   files.erase(kReportFile);
   report.files.assign(files.begin(), files.end());
 
-  writeVerdict(jsonText(report));
-  for (const auto& [file, text] : views) write(file, text);
-  for (const Attachment& attachment : attachments) {
-    const std::string file = "evidence/" + attachment.path;
-    if (!written_.contains(file)) write(file, attachmentText(attachment, report.simulated));
+  try {
+    write(kReportFile, jsonText(report));
+    holdsVerdict_ = true;
+    for (const auto& [file, text] : views) write(file, text);
+    for (const Attachment& attachment : attachments) {
+      const std::string file = "evidence/" + attachment.path;
+      if (!written_.contains(file)) write(file, attachmentText(attachment, report.simulated));
+    }
+  } catch (const Error&) {
+    rescueVerdict(report);
+    throw;
   }
 }
 
-std::string ReportFolder::addVendorReport(const Report& report, Extent extent, bool redact) {
+std::string ReportFolder::addVendorReport(Report& report, Extent extent, bool redact) {
+  try {
+    return writeVendorFiles(report, extent, redact);
+  } catch (const std::exception&) {
+    rescueVerdict(report);
+    throw;
+  }
+}
+
+std::string ReportFolder::saveWhatFits(Report& report, Extent extent, bool redact) {
+  try {
+    save(report, extent);
+    return addVendorReport(report, extent, redact);
+  } catch (const std::exception& error) {
+    complain(fmt::format("the report is not saved in full: {}", error.what()));
+    return verdictPath();
+  }
+}
+
+std::string ReportFolder::verdictPath() const { return holdsVerdict_ ? (path_ / kReportFile).string() : ""; }
+
+std::string ReportFolder::writeVendorFiles(const Report& report, Extent extent, bool redact) {
   const auto anonymous = redact ? std::optional(redacted(report, ownNames())) : std::nullopt;
   const Report& shared = anonymous ? *anonymous : report;
   Files documents{{kPageFile, pageText(shared)}};
@@ -166,22 +196,58 @@ std::string ReportFolder::addVendorReport(const Report& report, Extent extent, b
   return fmt::format("{}; to send{}: {}", page, shared.redacted ? " (redacted)" : "", (path_ / kBundleFile).string());
 }
 
-/// On a full disk the verdict matters most, so our largest files of evidence make room for it.
-void ReportFolder::writeVerdict(std::string_view json) {
-  const auto room = [&](const std::string& file) {
-    std::error_code error;
-    const uintmax_t bytes = fs::file_size(path_ / file, error);
-    return error || !file.starts_with("evidence/") ? 0 : bytes;
+/// After a failed write, saves the verdict at the cost of all else, with a list of the files that are really there.
+void ReportFolder::rescueVerdict(Report& report) {
+  const auto listFiles = [&] {
+    report.files.assign(written_.begin(), written_.end());
+    std::erase(report.files, kReportFile);
   };
-  while (true) {
+  holdsVerdict_ = true;
+  for (bool retry = true; retry;) {
+    listFiles();
+    const std::string json = jsonText(report);
     try {
       return write(kReportFile, json);
     } catch (const Error& error) {
-      const auto largest = std::ranges::max_element(written_, {}, room);
-      if ((error.code() != ENOSPC && error.code() != EDQUOT) || largest == written_.end() || room(*largest) == 0) throw;
-      removeFiles(path_, {written_.extract(largest).value()});
+      if (error.code() == EEXIST) {
+        holdsVerdict_ = false;
+        return;
+      }
+      retry = (error.code() == ENOSPC || error.code() == EDQUOT) && makeRoom(json.size());
     }
   }
+  try {
+    writeLargestForm(report, [&](std::string_view json) { replaceOrRemove(path_ / kReportFile, json); });
+    written_.insert(kReportFile);
+  } catch (const Error&) {
+    // Files that no report lists would make the next run refuse this folder.
+    removeFiles(path_, std::exchange(written_, {}));
+    listFiles();
+    std::error_code ignored;
+    if (fs::exists(path_ / kReportFile, ignored)) written_.insert(kReportFile);
+    holdsVerdict_ = false;
+    if (written_.contains(kReportFile)) throw;  // The user must hear that it is out of date.
+  }
+}
+
+/// Removes our largest other files until about this much is free. Returns false if none could be removed.
+bool ReportFolder::makeRoom(size_t bytes) {
+  std::multimap<uintmax_t, std::string, std::greater<>> bySize;
+  std::error_code error;
+  for (const std::string& file : written_) {
+    const uintmax_t size = fs::file_size(path_ / file, error);
+    if (!error && file != kReportFile) bySize.emplace(size, file);
+  }
+  const size_t before = written_.size();
+  uintmax_t freed = 0;
+  for (const auto& [size, file] : bySize) {
+    if (freed >= bytes) break;
+    removeFiles(path_, {file});
+    if (fs::exists(path_ / file, error)) continue;
+    written_.erase(file);
+    freed += size;
+  }
+  return written_.size() < before;
 }
 
 void ReportFolder::discard() {
@@ -197,7 +263,7 @@ std::optional<fs::path> saveHostFile(const fs::path& folder, const Report& repor
   fs::create_directories(folder, ignored);
   const fs::path path = folder / fmt::format("host-{}.json", host);
   try {
-    writeNewFile(path, jsonText(report));
+    writeLargestForm(report, [&](std::string_view json) { writeNewFile(path, json); });
     for (const Attachment& log : report.evidence.attachments)
       writeNewFile(folder / fmt::format("host-{}.{}", host, log.path), log.content);
   } catch (const Error& error) {

@@ -20,18 +20,24 @@ enum class Extent { Page, Bundle };
 /// The folder of one run's report. It writes and removes only files of its own.
 class ReportFolder {
  public:
-  /// Opens the folder that the user named. Throws ErrorKind::Usage if using it would destroy anything.
+  /// Opens the folder that the user named. Throws ErrorKind::Usage if using it would destroy anything, and
+  /// ErrorKind::System if it cannot be written.
   static ReportFolder named(const std::filesystem::path& path, bool overwrite);
   /// Makes a dated folder, here or else in the temporary folder. Throws ErrorKind::System if neither can be written.
   static ReportFolder dated();
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
-  /// Writes report.json and the evidence folder, and lists the files in `report`, with those of a vendor
-  /// report that is `toFollow`. Throws ErrorKind::System.
+  /// Writes report.json and the evidence folder, and lists the files in `report`, with those of a vendor report that is
+  /// `toFollow`. If it throws ErrorKind::System, report.json still has this verdict and lists the files that are there,
+  /// or there is none.
   void save(Report& report, std::optional<Extent> toFollow = {});
-  /// Adds the vendor's files to the saved report, and returns the paths to show the user. Throws ErrorKind::System.
-  std::string addVendorReport(const Report& report, Extent extent, bool redact);
+  /// Adds the vendor's files to the saved report, and returns the paths to show the user. It fails as `save` does.
+  std::string addVendorReport(Report& report, Extent extent, bool redact);
+  /// Does both, and tells the user what fails. Returns the paths to show, or nothing if not even the verdict is saved.
+  std::string saveWhatFits(Report& report, Extent extent, bool redact);
+  /// The path of report.json, or nothing if the last verdict could not be saved.
+  [[nodiscard]] std::string verdictPath() const;
   /// Throws ErrorKind::System, also if someone else has made that file.
   void write(const std::string& file, std::string_view content);
   /// Removes what was written, and the folder if that empties it.
@@ -39,11 +45,14 @@ class ReportFolder {
 
  private:
   explicit ReportFolder(std::filesystem::path path);
-  void writeVerdict(std::string_view json);
+  std::string writeVendorFiles(const Report& report, Extent extent, bool redact);
+  void rescueVerdict(Report& report);
+  bool makeRoom(size_t bytes);
 
   std::filesystem::path path_;
   Descriptor lock_;
   std::set<std::string> written_;
+  bool holdsVerdict_ = false;
 };
 
 /// Saves the report of a supervisor that lost rank 0, and returns its path, unless another rank of its host did so.

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
+#include <map>
 
 #include "base/text.hpp"
 #include "report/layout.hpp"
+#include "report/report_files.hpp"
 
 namespace ncclprobe::report {
 namespace {
@@ -14,6 +16,9 @@ namespace {
 constexpr size_t kMostEvidenceLines = 4;
 constexpr size_t kMostCalls = 3;
 constexpr size_t kMostOtherFindings = 4;
+constexpr size_t kMostNotesIfHealthy = 12;
+constexpr size_t kMostFurtherFixes = 2;
+constexpr size_t kLongestCommand = 600;
 
 std::string lead(const std::string& label) { return fmt::format("  {:<16}", label); }
 
@@ -26,14 +31,19 @@ std::string commandRow(const std::string& label, const std::string& command) {
   return lead(label) + printable(command) + "\n";
 }
 
+/// What the user preloads already stays.
+std::string preloadCommand(const std::string& library) {
+  return exportCommand({{"LD_PRELOAD", library}}) + "${LD_PRELOAD:+:$LD_PRELOAD}";
+}
+
 std::string workaroundRows(const Workaround& workaround) {
   const Change& change = workaround.change;
   std::string rows;
   const auto label = [&] { return rows.empty() ? "Run now" : ""; };
   if (!change.settings.empty()) rows += commandRow(label(), exportCommand(change.settings));
   if (!change.per_host.empty()) rows += row(label(), describe(Change{.per_host = change.per_host}));
-  if (change.nccl_lib) rows += commandRow(label(), exportCommand({{"LD_PRELOAD", change.nccl_lib}}));
-  return rows + row("", "(" + describeProof(workaround) + ")");
+  if (change.nccl_lib) rows += commandRow(label(), preloadCommand(*change.nccl_lib));
+  return rows + row("", "(" + describeProof(workaround) + ")", 3);
 }
 
 std::string listRows(const std::string& label, std::span<const std::string> texts) {
@@ -51,17 +61,29 @@ std::string describeHealthy(const Evidence& evidence) {
   return fmt::format("{} passed on {}", describeList(passed), counted(evidence.ranks.size(), "rank"));
 }
 
+std::string titleRow(const std::string& label, const Finding& finding) {
+  return row(label, fmt::format("{} [{}]", finding.title, finding.id));
+}
+
+/// Further errors come with their fix, because mending the first alone will not help. Warnings and notes each have room
+/// of their own, so that neither crowds out the other.
 std::string otherFindingRows(const Verdict& verdict, const Finding* leading) {
   std::string rows;
-  size_t others = 0;
+  std::map<Severity, size_t> seen;
+  std::vector<std::string> rest;
+  const size_t mostNotes = verdict.status == Status::Healthy ? kMostNotesIfHealthy : kMostOtherFindings;
   for (const Finding& finding : verdict.findings) {
-    if (&finding == leading || ++others > kMostOtherFindings) continue;
+    if (&finding == leading) continue;
     const bool note = finding.severity == Severity::Info;
-    rows += row(note ? "Note" : fmt::format("Also ({})", name(finding.confidence)),
-                fmt::format("{} [{}]", finding.title, finding.id));
+    const size_t number = ++seen[finding.severity];
+    if (number > (note ? mostNotes : kMostOtherFindings)) {
+      if (std::ranges::count(rest, finding.id) == 0) rest.push_back(finding.id);
+      continue;
+    }
+    rows += titleRow(note ? "Note" : fmt::format("Also ({})", name(finding.confidence)), finding);
+    if (isFurtherFault(finding, leading) && number <= kMostFurtherFixes) rows += row("  Fix", finding.fix);
   }
-  if (others > kMostOtherFindings) rows += row("", fmt::format("and {} more: see --json", others - kMostOtherFindings));
-  return rows;
+  return rest.empty() ? rows : rows + row("", fmt::format("--json has more: {}", describeList(rest, 8)));
 }
 
 }  // namespace
@@ -74,18 +96,23 @@ const Finding* leadingFinding(const Verdict& verdict) {
   return found == verdict.findings.end() ? nullptr : &*found;
 }
 
+bool isFurtherFault(const Finding& finding, const Finding* leading) {
+  if (leading == nullptr || &finding == leading || finding.severity != Severity::Error) return false;
+  return finding.explains.empty() && finding.confidence != Confidence::Suspect && finding.fix != leading->fix;
+}
+
 std::string describeProof(const Workaround& workaround) {
   std::string how = name(workaround.confidence);
   if (!workaround.transports.empty()) how += "; runs via " + describeList(workaround.transports);
   if (workaround.busbw > 0) how += fmt::format(", at {} bus bandwidth", formatRate(workaround.busbw.value_or(0)));
-  return how;
+  return workaround.cost.empty() ? how : how + "; " + workaround.cost;
 }
 
 std::string workaroundText(const Change& change) {
   std::vector<std::string> lines;
   if (!change.settings.empty()) lines.push_back(exportCommand(change.settings));
   if (!change.per_host.empty()) lines.push_back(describe(Change{.per_host = change.per_host}));
-  if (change.nccl_lib) lines.push_back(exportCommand({{"LD_PRELOAD", change.nccl_lib}}));
+  if (change.nccl_lib) lines.push_back(preloadCommand(*change.nccl_lib));
   return join(lines, "\n");
 }
 
@@ -131,7 +158,9 @@ std::string verdictText(const Report& report, const std::string& location) {
     const std::vector<std::string>& calls = verdict.reproducer->calls;
     text += listRows("Failing calls", firstOf(calls, kMostCalls));
     if (calls.size() > kMostCalls) text += row("", fmt::format("and {} more", calls.size() - kMostCalls));
-    text += commandRow("Reproduce", verdict.reproducer->command);
+    const std::string& command = verdict.reproducer->command;
+    text += commandRow("Reproduce",
+                       command.size() > kLongestCommand ? fmt::format("run the report's {}", kScriptFile) : command);
   }
   text += otherFindingRows(verdict, leading);
   if (!location.empty()) text += locationLine(location);

@@ -19,6 +19,8 @@ std::string exportCommand(const Settings& settings);
 
 /// Gives the finding that the headline is about, or null.
 const Finding* leadingFinding(const Verdict& verdict);
+/// Whether it is an error beside the leading one, with a fix of its own. A rival explanation or a suspect is not.
+bool isFurtherFault(const Finding& finding, const Finding* leading);
 /// Gives "proven; runs via SHM/direct, at 9.8 GB/s bus bandwidth".
 std::string describeProof(const Workaround& workaround);
 /// Gives a line for each part of the change.

@@ -2,6 +2,7 @@
 #include "report/layout.hpp"
 #include "report/page/sections.hpp"
 #include "report/progress.hpp"
+#include "report/report_files.hpp"
 #include "report/system_facts.hpp"
 #include "report/verdict.hpp"
 
@@ -14,6 +15,10 @@ constexpr size_t kMostCommandBytes = 2000;
 
 Html command(const std::string& text) {
   return text.empty() ? Html() : Html("<code>{}</code>", shortened(text, kMostCommandBytes));
+}
+
+Html reproducerCommand(const std::string& text) {
+  return text.size() > kMostCommandBytes ? Html("Run {} from the bundle.", command(kScriptFile)) : command(text);
 }
 
 std::string culprits(const Finding& finding) {
@@ -73,10 +78,14 @@ Html verdictSection(const Report& report) {
   if (leading != nullptr) rows += remedyRows(*leading);
   if (verdict.reproducer) {
     rows += labelled("Failing calls", join(verdict.reproducer->calls, "; "));
-    rows += labelled("Reproduce", command(verdict.reproducer->command));
+    rows += labelled("Reproduce", reproducerCommand(verdict.reproducer->command));
     rows += labelled("nccl-tests (not run)", command(verdict.reproducer->nccl_tests));
   }
   if (leading != nullptr) rows += labelled("More", command("ncclprobe explain " + shellQuote(leading->id)));
+  for (const Finding& finding : firstOf(verdict.findings, kMostFindings)) {
+    if (isFurtherFault(finding, leading)) rows += labelled("Also (" + name(finding.confidence) + ")", finding.title);
+    if (verdict.status == Status::Healthy) rows += labelled("Note", finding.title);
+  }
 
   Html html("<div class='verdict {}'><h1>{}</h1><p>{}</p><table>{}</table></div>", name(verdict.status),
             headline(report), describeSubject(report.evidence), rows);

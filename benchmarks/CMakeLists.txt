@@ -1,5 +1,9 @@
-add_library(model_cluster STATIC search/model_cluster.cpp search/scenario.cpp)
-target_link_libraries(model_cluster PUBLIC ncclprobe_model)
+add_library(model_cluster STATIC search/model_cluster.cpp search/scenario.cpp search/mixed_faults.cpp search/verdict_rules.cpp)
+target_link_libraries(model_cluster PUBLIC ncclprobe_repro)
+ncclprobe_compile_by_folder(model_cluster)
+
+add_executable(verdict_accuracy verdict_accuracy.cpp)
+target_link_libraries(verdict_accuracy PRIVATE model_cluster)
 
 add_executable(search_accuracy search_accuracy.cpp)
 target_link_libraries(search_accuracy PRIVATE model_cluster ncclprobe_repro)

@@ -1,7 +1,5 @@
 #include "diagnosis/diagnosis.hpp"
 
-#include <algorithm>
-
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/host/startup.hpp"
 #include "diagnosis/resolver.hpp"
@@ -23,9 +21,6 @@ Detectors allDetectors() {
 
 Verdict diagnose(const Evidence& evidence) { return resolve(evidence, allDetectors()); }
 
-bool mayUseGpus(const Evidence& evidence) {
-  return std::ranges::all_of(evidence.ranks, &RankFacts::hasGpu) && busyGpus(evidence).empty() &&
-         !tooManyRanks(evidence);
-}
+bool mayUseGpus(const Evidence& evidence) { return readyForTests(evidence); }
 
 }  // namespace ncclprobe::diagnosis

@@ -10,18 +10,6 @@
 namespace ncclprobe::diagnosis {
 namespace {
 
-/// If no rank has a GPU, or none can load NCCL, nothing was tested. If only some cannot start, that is a failure.
-bool someRankCannotStart(const Evidence& evidence) {
-  const auto onlySome = [&](size_t count) { return count > 0 && count < evidence.ranks.size(); };
-  const size_t unstarted =
-      std::ranges::count_if(evidence.ranks, [](const RankFacts& rank) { return rank.identity.gpu_error.has_value(); });
-  const size_t withoutGpu = ranksWithFault(evidence, {StartupFault::NoHardware, StartupFault::NoVisibleGpu}).size();
-  const size_t probeTooNew = ranksWithFault(evidence, {StartupFault::DriverTooOldForProbe}).size();
-  return unstarted > withoutGpu + probeTooNew || onlySome(withoutGpu) || onlySome(ranksWithoutNccl(evidence).size()) ||
-         (probeTooNew == 0 && !hostsShortOfGpus(evidence).empty()) ||
-         (tooManyRanks(evidence) && std::ranges::any_of(testedHosts(evidence), migHidesGpus));
-}
-
 bool anyGpuLost(const Evidence& evidence) {
   return std::ranges::any_of(evidence.hosts, [](const HostFacts& host) {
     return std::ranges::any_of(host.gpus, [](const GpuFacts& gpu) { return !gpu.lost.empty(); });
@@ -41,7 +29,7 @@ bool runFailed(const Evidence& evidence) {
   return (evidence.firstFailure() != nullptr && !stalledOnce) || std::ranges::any_of(evidence.incidents, counts) ||
          std::ranges::any_of(evidence.stages, stageFailed) ||
          std::ranges::count(evidence.trials, Outcome::Corrupt, &Trial::outcome) > 0 ||
-         (!passed && (anyCopyFailed(evidence) || anyGpuLost(evidence))) || someRankCannotStart(evidence) ||
+         (!passed && (anyCopyFailed(evidence) || anyGpuLost(evidence))) || startupFailed(evidence) ||
          !evidence.unkillable_ranks.empty() || (evidence.replay && !evidence.replay->faults.empty());
 }
 

@@ -1,21 +1,18 @@
 #pragma once
 
 #include <functional>
-#include <vector>
 
 #include "repro/search/subset_trials.hpp"
 
 namespace ncclprobe::repro {
 
-struct CulpritSearchResult {
-  std::vector<Culprit> culprits;
-  Trial smallest_failure;  ///< With the fewest ranks, among those that failed like the first.
-  Tally unchanged;         ///< Further runs of all ranks.
-};
+/// Finds the GPUs, links and hosts without which `failure` does not happen, one after the other, and runs what is left.
+/// It keeps `result`'s culprits, remainders and tally up to date. Returns the failed trial with the fewest ranks.
+Trial findCulprits(const Evidence& known, const RunTrials& run, const Trial& failure, SearchResult& result,
+                   const std::function<void()>& onImproved);
 
-/// Finds the GPUs, links and hosts without which `reference` does not fail, one after the other.
-/// If the reference passed, it finds those that are slow beside their peers.
-CulpritSearchResult findCulprits(const Evidence& known, const RunTrials& run, const Trial& reference,
-                                 const std::function<void(const std::vector<Culprit>&)>& onImproved);
+/// Adds to `result` those of a passed trial's GPUs, links and hosts that are slow beside their peers.
+void findSlowParts(const Evidence& known, const RunTrials& run, const Trial& passed, SearchResult& result,
+                   const std::function<void()>& onImproved);
 
 }  // namespace ncclprobe::repro

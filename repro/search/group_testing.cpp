@@ -89,6 +89,16 @@ std::optional<Group> GroupTesting::findFailingTile(const Group& within, size_t s
   return std::nullopt;
 }
 
+std::optional<Group> GroupTesting::findFailingPairApart(const Group& within) {
+  if (within.size() < 4) return std::nullopt;
+  std::vector<Group> pairs;
+  for (size_t i = 0; i + 2 < within.size(); ++i) {
+    if (i % 4 < 2) pairs.push_back({within[i], within[i + 2]});
+  }
+  const auto apart = findFailing(pairs);
+  return apart ? apart : findFailingTile(within, 2);
+}
+
 Group GroupTesting::shrink(const Group& failing) {
   Group pinned;
   Group rest = failing;
@@ -226,9 +236,9 @@ Attribution GroupTesting::attribute(const Group& failing, bool trySingles) {
   }
   attribution.alternatives = !sameShaped(attribution.reproducer).empty();
   // If the reproducer holds two culprits, neither is needed. One is then swapped out for good, and found later.
-  for (Group suspects = attribution.reproducer; !spares.empty() && !suspects.empty() && attribution.needed.empty();) {
+  for (Group suspects = attribution.reproducer; !spares.empty() && !suspects.empty();) {
     const auto stillFailing = findNeeded(attribution, suspects, spares);
-    if (!stillFailing) break;
+    if (!stillFailing || !attribution.needed.empty()) break;
     suspects = without(suspects, without(attribution.reproducer, *stillFailing));
     attribution.reproducer = *stillFailing;
   }

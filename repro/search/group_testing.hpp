@@ -34,6 +34,8 @@ class GroupTesting {
   std::optional<Group> findFailing(const std::vector<Group>& groups);
   /// Cuts `within` into neighbouring groups of this size, and then into groups that straddle those.
   std::optional<Group> findFailingTile(const Group& within, size_t size);
+  /// The same for pairs that are two apart. A neighbouring pair may turn out slow beside them.
+  std::optional<Group> findFailingPairApart(const Group& within);
   /// A part of a failing group that still fails. No unit can be left out, unless it needs more than a few.
   Group shrink(const Group& failing);
   /// With `trySingles`, a pair is split if no other pair passes.

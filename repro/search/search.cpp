@@ -49,20 +49,13 @@ class Search {
     const bool cut = !known_.network.blocked.empty() && known_.network.working.empty();
     if (!hopeless && !cut) workarounds.tryTheRest();
     if (!result_.workaround && result_.culprits.empty()) workarounds.awaitSecondFailure();
+    if (!result_.workaround) cureRemainder();
     finish();
+    timeRemainder();
   }
 
   void searchSlowness(const Trial& baseline) {
-    if (experiments_.divisible() && baseline.spec.workload.max_bytes >= kShowsBandwidth) {
-      Trial reference = baseline;
-      Workload& workload = reference.spec.workload;
-      workload = {.collectives = {workload.collectives.front()},
-                  .min_bytes = workload.sizes().back(),
-                  .max_bytes = workload.sizes().back()};
-      findCulprits(known_, run_, reference,
-                   [this](const std::vector<Culprit>& culprits) { result_.culprits = culprits; });
-      publish();
-    }
+    compareSpeeds(baseline, run_);
     if (baseline.outcome == Outcome::Slow) {
       result_.unchanged = {1, 1};
       WorkaroundSearch(known_, run_, baseline, result_, [this] { publish(); }).tryTheRest();
@@ -73,6 +66,43 @@ class Search {
   [[nodiscard]] const SearchResult& result() const { return result_; }
 
  private:
+  void compareSpeeds(Trial passed, const RunTrials& run) {
+    Workload& workload = passed.spec.workload;
+    if (!experiments_.divisible() || workload.script || workload.collectives.empty() ||
+        workload.max_bytes < kShowsBandwidth || !ranksSharingGpus(known_.ranks).empty())
+      return;
+    workload = {.collectives = {workload.collectives.front()},
+                .min_bytes = workload.sizes().back(),
+                .max_bytes = workload.sizes().back()};
+    findSlowParts(known_, run, passed, result_, [this] { publish(); });
+  }
+
+  /// A setting may cure what still fails without the culprits, although none cures the whole job.
+  void cureRemainder() {
+    for (Remainder& rest : result_.remainders) {
+      if (!rest.trial.incident || !rest.trial.spec.change.empty()) continue;
+      SearchResult own{.unchanged = {1, 1}};
+      WorkaroundSearch(known_, run_, rest.trial, own, [] {}).tryTheRest();
+      if (own.workaround && own.workaround->confidence == Confidence::Proven) rest.workaround = own.workaround;
+    }
+  }
+
+  /// What passes without the culprits may still have slow parts, or a bad link that only a smaller group uses.
+  void timeRemainder() {
+    std::vector<Remainder>& remainders = result_.remainders;
+    const auto failed = [](const Remainder& rest) { return rest.trial.incident.has_value(); };
+    if (remainders.empty() || std::ranges::any_of(remainders, failed)) return;
+    compareSpeeds(remainders.front().trial, [&](const std::vector<TrialSpec>& specs) {
+      std::vector<Trial> trials = run_(specs);
+      for (const Trial& trial : trials) {
+        if (!trial.incident || trial.outcome == Outcome::Crash || std::ranges::any_of(remainders, failed)) continue;
+        remainders.push_back({trial});
+        publish();
+      }
+      return trials;
+    });
+  }
+
   /// Whether the set-up is at fault, or the raw copies or preflight's connections have named the culprits already.
   [[nodiscard]] bool explainedWithoutSubsets() const {
     if (!known_.network.blocked.empty() || diagnosis::warningWith(*known_.firstFailure(), {"shm-full"}) != nullptr)
@@ -127,15 +157,7 @@ class Search {
 
   Trial findCulpritsOf(const Trial& failure) {
     if (failure.spec.ranks.size() == 1) return failure;
-    const CulpritSearchResult found = findCulprits(known_, run_, failure, [this](const std::vector<Culprit>& culprits) {
-      result_.culprits = culprits;
-      publish();
-    });
-    if (failure.spec.change.empty()) {
-      result_.unchanged.runs += found.unchanged.runs;
-      result_.unchanged.failures += found.unchanged.failures;
-    }
-    return found.smallest_failure;
+    return findCulprits(known_, run_, failure, result_, [this] { publish(); });
   }
 
   /// A hang can wedge a GPU until it is reset, and every later failure would then mean nothing.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "base/text.hpp"
 #include "model/topology.hpp"
@@ -13,6 +14,7 @@ namespace {
 constexpr double kMissAllowed = 0.02;
 constexpr int kMostRepeats = 30;
 constexpr double kSlowBelowPeers = 0.5;
+constexpr double kFarBelowFastest = 0.2;
 
 std::set<std::string> kindsOf(const Trial& trial) {
   std::set<std::string> kinds;
@@ -20,7 +22,21 @@ std::set<std::string> kindsOf(const Trial& trial) {
   return kinds;
 }
 
+/// Gives "NET/IB P2P/CUMEM". It leaves out GPUDirect, so that a host without it is compared with the others.
+std::string pathsOf(const Trial& trial) {
+  std::set<std::string> paths;
+  for (const std::string& transport : trial.transports)
+    paths.insert(transport.substr(0, transport.find('/', transport.find('/') + 1)));
+  return join({paths.begin(), paths.end()}, " ");
+}
+
 }  // namespace
+
+Ranks ranksWithout(const Ranks& ranks, const Ranks& out) {
+  Ranks rest;
+  std::ranges::set_difference(ranks, out, std::back_inserter(rest));
+  return rest;
+}
 
 double luckOf(Tally failing) {
   // At any failure rate, one side alone fails a pair of runs with odds of 1/4 at most, and does so before the other
@@ -85,14 +101,37 @@ void SubsetTrials::runOnce(const std::vector<Ranks>& sets) {
   }
   for (auto& [shape, alike] : rates) {
     std::ranges::sort(alike);
-    usualRates_[shape] = alike[alike.size() * 3 / 4];
+    // Where nearly all sets are far slower than the fastest, that one shows what is usual.
+    const double quartile = alike[alike.size() * 3 / 4];
+    usualRates_[shape] = quartile < kFarBelowFastest * alike.back() ? alike.back() : quartile;
   }
+}
+
+bool SubsetTrials::failsSending(const Ranks& set, const Ranks& senders) {
+  const Trial& failed = trialOf(set);
+  if (!failed.incident || failed.incident->at.activity != Activity::Collective) return false;
+  // A broadcast starts at the communicator's first rank, and never returns to it.
+  TrialSpec spec = failed.spec;
+  spec.purpose = Purpose::Subset;
+  spec.ranks = senders;
+  std::ranges::copy(ranksWithout(set, senders), std::back_inserter(spec.ranks));
+  spec.workload.script.reset();
+  spec.workload.calls.clear();
+  spec.workload.collectives = {Collective::Broadcast};
+  spec.workload.min_bytes = spec.workload.max_bytes = failed.incident->at.bytes;
+  for (int run = 0; run < 2 * repeats() - 1; ++run) {
+    if (failsAlike(run_({spec}).front(), failed)) return true;
+  }
+  return false;
 }
 
 void SubsetTrials::note(const Trial& trial) {
   Record& record = records_[trial.spec.ranks];
   const bool failed = failsAlike(trial, reference_);
   const bool passed = trial.outcome == Outcome::Pass || trial.outcome == Outcome::Slow;
+  // A worker's death is evidence about that process alone, unless it comes again.
+  if (!failed && trial.outcome == Outcome::Crash && !std::exchange(record.died, true)) return;
+  if (!failed && trial.incident) record.other_failure = trial;
   if (record.tally.failures > 0) {
     ++reruns_.runs;
     reruns_.failures += failed ? 1 : 0;
@@ -102,14 +141,14 @@ void SubsetTrials::note(const Trial& trial) {
   record.tally.failures += failed ? 1 : 0;
   record.unclear = record.unclear || (!failed && !passed);
   intermittent_ = intermittent_ || (record.tally.failures > 0 && record.tally.failures < record.tally.runs);
-  if (!seeksSlowness()) return;
+  if (!seeksSlowness() || !passed) return;
   record.best_rate = std::max(record.best_rate, trial.busbw.value_or(0));
-  record.shape = topology_.shapeOf(trial.spec.ranks);
+  record.shape = topology_.shapeOf(trial.spec.ranks) + pathsOf(trial);
 }
 
 std::optional<Answer> SubsetTrials::soFar(const Ranks& set) const {
   const auto found = records_.find(set);
-  if (found == records_.end()) return std::nullopt;
+  if (found == records_.end() || found->second.tally.runs == 0) return std::nullopt;
   const Record& record = found->second;
   if (record.tally.failures > 0 || slow(record)) return Answer::Fails;
   return record.unclear ? Answer::Unclear : Answer::Passes;
@@ -120,6 +159,25 @@ Tally SubsetTrials::tally(const Ranks& set) const {
   if (found == records_.end()) return {};
   const Record& record = found->second;
   return slow(record) ? Tally{record.tally.runs, record.tally.runs} : record.tally;
+}
+
+const Trial* SubsetTrials::otherFailureOf(const Ranks& set) const {
+  const std::optional<Trial>& other = records_.at(set).other_failure;
+  return other ? &*other : nullptr;
+}
+
+bool SubsetTrials::comparable(const Ranks& passed, const Ranks& failed) const {
+  if (seeksSlowness()) return records_.at(passed).shape == records_.at(failed).shape;
+  return passed.size() >= failed.size() &&
+         std::ranges::includes(trialOf(passed).transports, trialOf(failed).transports);
+}
+
+std::vector<Ranks> SubsetTrials::slowSets() const {
+  std::vector<Ranks> sets;
+  for (const auto& [set, record] : records_) {
+    if (slow(record)) sets.push_back(set);
+  }
+  return sets;
 }
 
 std::pair<double, double> SubsetTrials::rates(const Ranks& set) const {
@@ -143,7 +201,9 @@ bool SubsetTrials::slow(const Record& record) const {
 
 bool SubsetTrials::decided(const Ranks& set) const {
   const auto answer = soFar(set);
-  if (answer == Answer::Fails) return !seeksSlowness() || tally(set).runs > 1;
+  // One slow run may be noise, and one death may have come from outside.
+  if (answer == Answer::Fails)
+    return tally(set).runs > (seeksSlowness() || reference_.outcome == Outcome::Crash ? 1 : 0);
   return answer == Answer::Unclear || (answer && tally(set).runs >= repeats());
 }
 

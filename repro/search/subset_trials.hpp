@@ -12,6 +12,8 @@ namespace ncclprobe::repro {
 /// Launch ranks, in order.
 using Ranks = std::vector<int>;
 
+Ranks ranksWithout(const Ranks& ranks, const Ranks& out);
+
 enum class Answer {
   Passes,
   Fails,    ///< In the way that is being searched for.
@@ -19,6 +21,7 @@ enum class Answer {
 };
 
 inline constexpr double kLuckAllowed = 0.01;
+inline constexpr int kRunsThatShowSteadiness = 3;
 inline constexpr int kRunsBeforeGivingUp = 12;  ///< A failure that stays away for so many runs is given up.
 
 /// The odds, at most, that one set-up fails `failures` times in `runs` while an equally faulty one never does beside
@@ -41,23 +44,32 @@ class SubsetTrials {
   std::optional<size_t> findFailing(const std::vector<Ranks>& sets);
   /// Runs each set once more.
   void runOnce(const std::vector<Ranks>& sets);
+  /// Whether a set that failed in a collective also fails when data moves only away from `senders`, which are among it.
+  bool failsSending(const Ranks& set, const Ranks& senders);
 
   /// Answers from the runs so far, however few. Returns nothing if the set has not run.
   [[nodiscard]] std::optional<Answer> soFar(const Ranks& set) const;
   [[nodiscard]] Tally tally(const Ranks& set) const;
   /// The set's latest failed trial, or else its latest. It must have run.
   [[nodiscard]] const Trial& trialOf(const Ranks& set) const { return records_.at(set).trial; }
+  /// The set's latest trial that failed in another way than the reference, or null.
+  [[nodiscard]] const Trial* otherFailureOf(const Ranks& set) const;
+  /// Whether it means something that `passed` did not fail as `failed` did: it is no smaller, and took the same
+  /// transports. Both must have run.
+  [[nodiscard]] bool comparable(const Ranks& passed, const Ranks& failed) const;
+  [[nodiscard]] std::vector<Ranks> slowSets() const;
   /// Returns the set's best bus bandwidth, and the usual one of sets with the same shape.
   [[nodiscard]] std::pair<double, double> rates(const Ranks& set) const;
   [[nodiscard]] int repeats() const;
   [[nodiscard]] Tally reruns() const { return reruns_; }
   [[nodiscard]] bool seeksSlowness() const { return !reference_.incident; }
-  [[nodiscard]] const Trial& reference() const { return reference_; }
 
  private:
   struct Record {
     Tally tally;
     bool unclear = false;
+    bool died = false;  ///< A worker died in a run that was therefore not counted.
+    std::optional<Trial> other_failure;
     double best_rate = 0;
     std::string shape;
     Trial trial;

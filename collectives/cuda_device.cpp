@@ -138,12 +138,15 @@ class CudaDevice final : public Device {
   Memory allocateShared(size_t bytes, std::string& handle) override {
     Memory memory = allocate((bytes + kIpcBlockBytes - 1) / kIpcBlockBytes * kIpcBlockBytes);
     cudaIpcMemHandle_t ipc{};
-    check(cudaIpcGetMemHandle(&ipc, memory.get()), "cudaIpcGetMemHandle");
-    handle.assign(ipc.reserved, sizeof ipc.reserved);
+    // A refusal is a limit of the platform. An error of the GPU itself comes again from the next call.
+    handle.clear();
+    if (handled(cudaIpcGetMemHandle(&ipc, memory.get())) == cudaSuccess)
+      handle.assign(ipc.reserved, sizeof ipc.reserved);
     return memory;
   }
 
   PeerMapping mapPeer(const std::string& handle, const std::string& pci) override {
+    if (handle.empty()) return {.access = PeerAccess::Unknown, .note = "CUDA gave the peer no IPC handle"};
     cudaIpcMemHandle_t ipc{};
     if (handle.size() != sizeof ipc.reserved)
       throw Error(ErrorKind::Input, "the peer's handle is not a CUDA IPC handle");

@@ -38,6 +38,7 @@ class Device {
   [[nodiscard]] virtual Memory allocate(size_t bytes) = 0;
   [[nodiscard]] virtual Memory allocatePinned(size_t bytes) = 0;
   /// Allocates memory that other processes can map, and sets `handle` to the raw bytes of its IPC handle.
+  /// The handle is empty where CUDA shares no memory between processes.
   [[nodiscard]] virtual Memory allocateShared(size_t bytes, std::string& handle) = 0;
   [[nodiscard]] virtual PeerMapping mapPeer(const std::string& handle, const std::string& pci) = 0;
 

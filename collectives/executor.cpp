@@ -146,6 +146,8 @@ struct GpuTasks {
         return;
       case Task::PeerExport:
         return exportToPeers(request, reply);
+      case Task::HostCopy:
+        return resultOf(Task::PeerExport, peers).copyThroughHost(reply);
       case Task::PeerCopy:
         return resultOf(Task::PeerExport, peers).copy(request, reply);
       case Task::PeerCheck:

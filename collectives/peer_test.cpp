@@ -33,8 +33,8 @@ PeerTest::PeerTest(Device& device, Progress& progress, int rank, uint64_t largeB
               {CopyMethod::KernelWrite, 3 * largeBytes_ + smallBytes_, smallBytes_},
               {CopyMethod::KernelWrite, 2 * largeBytes_, largeBytes_}}} {}
 
-void PeerTest::begin(Phase phase) {
-  progress_.begin({.activity = Activity::PeerCopy, .phase = phase, .bytes = largeBytes_, .repeats = 1 + kTimedCopies});
+void PeerTest::begin(Activity activity, Phase phase) {
+  progress_.begin({.activity = activity, .phase = phase, .bytes = largeBytes_, .repeats = 1 + kTimedCopies});
 }
 
 void PeerTest::clearSlots() {
@@ -50,20 +50,28 @@ void PeerTest::queueTimedCopy(CopyMethod method, std::byte* target, const std::b
 }
 
 void PeerTest::exportMemory(Reply& reply) {
-  begin(Phase::Preparing);
+  begin(Activity::OpenDevice, Phase::Preparing);
   exported_ = device_.allocateShared(3 * largeBytes_ + 2 * smallBytes_, reply.handle);
   scratch_ = device_.allocate(largeBytes_);
-  const Memory pinned = device_.allocatePinned(largeBytes_);
   device_.fill(exported_.get(), patternOf(rank_, kSourceSeed, 0, largeBytes_));
   clearSlots();
+  copyThroughHost(reply);
+}
 
-  const auto timeCopy = [&](std::byte* target, const std::byte* source) {
-    queueTimedCopy(CopyMethod::Engine, target, source);
-    progress_.await(device_);
-    return device_.timedSeconds() / kTimedCopies;
-  };
-  reply.to_host_seconds = timeCopy(pinned.get(), exported_.get());
-  reply.from_host_seconds = timeCopy(scratch_.get(), pinned.get());
+void PeerTest::copyThroughHost(Reply& reply) {
+  begin(Activity::OpenDevice, Phase::Preparing);
+  const Memory pinned = device_.allocatePinned(largeBytes_);
+  const PatternSpec source = patternOf(rank_, kSourceSeed, 0, largeBytes_);
+  device_.poison(scratch_.get(), source);
+  queueTimedCopy(CopyMethod::Engine, pinned.get(), exported_.get());
+  progress_.await(device_);
+  reply.to_host_seconds = device_.timedSeconds() / kTimedCopies;
+
+  queueTimedCopy(CopyMethod::Engine, scratch_.get(), pinned.get());
+  device_.verify(scratch_.get(), 0, source);
+  progress_.await(device_);
+  reply.from_host_seconds = device_.timedSeconds() / kTimedCopies;
+  reply.mismatch = device_.takeMismatch();
   progress_.enter(Phase::Completed);
 }
 
@@ -80,7 +88,7 @@ void PeerTest::writeTo(std::byte* peer, const Slot& small, const Slot& large, co
 }
 
 void PeerTest::copy(const Request& request, Reply& reply) {
-  begin(Phase::Calling);
+  begin(Activity::PeerCopy, Phase::Calling);
   PeerMapping mapping = device_.mapPeer(request.handle, request.peer_pci);
   reply.access = mapping.access;
   reply.note = mapping.note;
@@ -121,7 +129,7 @@ std::optional<Mismatch> PeerTest::compare(uint64_t offset, uint64_t bytes, int r
 }
 
 void PeerTest::check(const Request& request, Reply& reply) {
-  begin(Phase::Preparing);
+  begin(Activity::PeerCopy, Phase::Preparing);
   // One pattern runs through all the slots, so a healthy link needs only one verification.
   const uint64_t allBytes = 2 * (largeBytes_ + smallBytes_);
   const bool faulty = compare(largeBytes_, allBytes, request.peer, request.seed).has_value();

@@ -12,7 +12,9 @@ class PeerTest {
  public:
   PeerTest(Device& device, Progress& progress, int rank, uint64_t largeBytes);
 
+  /// These two involve no peer, so they count as part of opening the GPU. The first includes the second.
   void exportMemory(Reply& reply);
+  void copyThroughHost(Reply& reply);
   void copy(const Request& request, Reply& reply);
   void check(const Request& request, Reply& reply);
 
@@ -23,7 +25,7 @@ class PeerTest {
     uint64_t bytes;
   };
 
-  void begin(Phase phase);
+  void begin(Activity activity, Phase phase);
   void clearSlots();
   void queueTimedCopy(CopyMethod method, std::byte* target, const std::byte* source);
   void writeTo(std::byte* peer, const Slot& small, const Slot& large, const Request& request, Reply& reply);

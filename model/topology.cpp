@@ -9,30 +9,40 @@
 
 namespace ncclprobe {
 
-Topology::Topology(const Evidence& known) : known_(known) {
-  for (const HostFacts& host : known.hosts) hosts_.emplace(host.name, &host);
-}
-
-Distance Topology::distanceBetween(int rank, int other) const {
-  const RankFacts& first = *findRank(known_.ranks, rank);
-  const std::string& firstPci = first.identity.pci;
-  const std::string& secondPci = findRank(known_.ranks, other)->identity.pci;
-  const auto found = hosts_.find(first.host);
-  if (found == hosts_.end() || firstPci == secondPci) return Distance::Unknown;
-  const HostFacts* host = found->second;
-  const GpuFacts* gpu = host->findGpu(firstPci);
-  if (gpu != nullptr && (gpu->nvlinks.to_switches > 0 || std::ranges::count(gpu->nvlinks.peers, secondPci) > 0))
+Distance distanceOn(const HostFacts& host, const std::string& gpu, const std::string& other) {
+  if (gpu == other) return Distance::Unknown;
+  const GpuFacts* facts = host.findGpu(gpu);
+  if (facts != nullptr && (facts->nvlinks.to_switches > 0 || std::ranges::count(facts->nvlinks.peers, other) > 0))
     return Distance::Nvl;
-  const PciDevice* one = host->findPci(firstPci);
-  const PciDevice* two = host->findPci(secondPci);
+  const PciDevice* one = host.findPci(gpu);
+  const PciDevice* two = host.findPci(other);
   if (one == nullptr || two == nullptr) return Distance::Unknown;
-  const auto above = host->bridgesAbove(firstPci);
-  const auto aboveOther = host->bridgesAbove(secondPci);
+  const auto above = host.bridgesAbove(gpu);
+  const auto aboveOther = host.bridgesAbove(other);
   const auto shared = std::ranges::find_first_of(above, aboveOther);
   if (shared == above.end()) return one->numa == two->numa ? Distance::Phb : Distance::Sys;
   // A switch is two bridges deep: a downstream port for each device, and one upstream port.
   const auto hops = std::max(shared - above.begin(), std::ranges::find(aboveOther, *shared) - aboveOther.begin());
   return hops <= 1 ? Distance::Pix : Distance::Pxb;
+}
+
+double ratedGbpsOn(const HostFacts& host, const std::string& gpu, const std::string& other) {
+  const Distance distance = distanceOn(host, gpu, other);
+  if (distance == Distance::Unknown) return 0;
+  if (distance != Distance::Nvl) return std::min(host.ratedPcieGbps(gpu), host.ratedPcieGbps(other));
+  // Through a switch, one peer can have all the links. Bridges share them out among the peers.
+  const NvLinks& links = host.findGpu(gpu)->nvlinks;
+  return links.to_switches > 0 ? links.gbps : links.gbps / static_cast<double>(links.peers.size());
+}
+
+Topology::Topology(const Evidence& known) : known_(known) {
+  for (const HostFacts& host : known.hosts) hosts_.emplace(host.name, &host);
+}
+
+Distance Topology::distanceBetween(int rank, int other) const {
+  const HostFacts* host = hostOf(rank);
+  if (host == nullptr) return Distance::Unknown;
+  return distanceOn(*host, findRank(known_.ranks, rank)->identity.pci, findRank(known_.ranks, other)->identity.pci);
 }
 
 const HostFacts* Topology::hostOf(int rank) const {
@@ -51,12 +61,9 @@ double Topology::ratedPcieGbps(int rank) const {
 }
 
 double Topology::ratedGbps(int rank, int other) const {
-  const Distance distance = distanceBetween(rank, other);
-  if (distance == Distance::Unknown) return 0;
-  if (distance != Distance::Nvl) return std::min(ratedPcieGbps(rank), ratedPcieGbps(other));
-  // Through a switch, one peer can have all the links. Bridges share them out among the peers.
-  const NvLinks& links = gpuOf(rank)->nvlinks;
-  return links.to_switches > 0 ? links.gbps : links.gbps / static_cast<double>(links.peers.size());
+  const HostFacts* host = hostOf(rank);
+  if (host == nullptr) return 0;
+  return ratedGbpsOn(*host, findRank(known_.ranks, rank)->identity.pci, findRank(known_.ranks, other)->identity.pci);
 }
 
 std::string Topology::shapeOf(const std::vector<int>& ranks) const {
@@ -71,6 +78,22 @@ std::string Topology::shapeOf(const std::vector<int>& ranks) const {
     parts.insert(part);
   }
   return join({parts.begin(), parts.end()}, ";");
+}
+
+std::map<int, std::string_view> ranksNotTimed(const Evidence& known) {
+  std::map<int, std::string_view> reasons;
+  for (const std::vector<int>& sharers : ranksSharingGpus(known.ranks)) {
+    for (int rank : sharers) reasons.emplace(rank, "ranks share a GPU");
+  }
+  const Topology topology(known);
+  for (const RankFacts& rank : known.ranks) {
+    const GpuFacts* gpu = topology.gpuOf(rank.rank);
+    if (gpu == nullptr) continue;
+    if (gpu->mig == true) reasons.emplace(rank.rank, "a MIG device is only part of a GPU");
+    if (gpu->virtualization == Virtualization::Vgpu) reasons.emplace(rank.rank, "a vGPU is only part of a GPU");
+    if (!gpu->processes.empty()) reasons.emplace(rank.rank, "another process uses the GPU");
+  }
+  return reasons;
 }
 
 std::vector<std::vector<int>> splitByHost(const Evidence& known, const std::vector<int>& ranks) {

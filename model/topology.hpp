@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -11,6 +12,10 @@ namespace ncclprobe {
 
 /// How far apart two GPUs of a host are, in the order of NCCL_P2P_LEVEL.
 enum class Distance { Nvl, Pix, Pxb, Phb, Sys, Unknown };
+
+/// These two take the PCI addresses of two GPUs. The rate is in GB/s, one way, and 0 if the hardware does not say.
+Distance distanceOn(const HostFacts& host, const std::string& gpu, const std::string& other);
+double ratedGbpsOn(const HostFacts& host, const std::string& gpu, const std::string& other);
 
 /// Where the ranks' GPUs sit. It points into the evidence, whose hosts must stay as they are.
 class Topology {
@@ -32,6 +37,9 @@ class Topology {
   const Evidence& known_;
   std::unordered_map<std::string_view, const HostFacts*> hosts_;
 };
+
+/// The ranks whose speed says nothing about the hardware, each with the reason: "the GPU is busy".
+std::map<int, std::string_view> ranksNotTimed(const Evidence& known);
 
 /// These ranks, split by host.
 std::vector<std::vector<int>> splitByHost(const Evidence& known, const std::vector<int>& ranks);

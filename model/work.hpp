@@ -18,6 +18,7 @@ enum class Task {
   Identify,    ///< Choose the GPU and load NCCL, independently of each other. No CUDA context.
   Open,        ///< Create the context and show that the GPU can fill and verify its own memory.
   PeerExport,  ///< Allocate the memory that peers will use, and time copies to and from the host.
+  HostCopy,    ///< Time those copies again.
   PeerCopy,    ///< Write to and read from one peer's memory, by every method, small and large.
   PeerCheck,   ///< Verify what one peer wrote here, and poison it again.
   PeerClose,   ///< Free what PeerExport allocated.
@@ -30,8 +31,8 @@ enum class Task {
   Teardown,
   OfStage,  ///< Run the worker task that a stage brings. `handle` carries that stage's own request and reply.
 };
-NCCLPROBE_NAMES(Task, "inspect", "identify", "open", "peer-export", "peer-copy", "peer-check", "peer-close",
-                "unique-id", "init", "sweep", "split", "reserve", "replay", "teardown", "of-stage");
+NCCLPROBE_NAMES(Task, "inspect", "identify", "open", "peer-export", "host-copy", "peer-copy", "peer-check",
+                "peer-close", "unique-id", "init", "sweep", "split", "reserve", "replay", "teardown", "of-stage");
 
 /// A member's comment names the tasks that read it.
 struct Request {
@@ -111,14 +112,14 @@ struct Reply {
   std::optional<HostFacts> host;     ///< Inspect
   std::optional<Identity> identity;  ///< Identify
   std::string handle;                ///< PeerExport, UniqueId
-  double to_host_seconds = 0;        ///< PeerExport: one large copy to pinned memory, and one back.
+  double to_host_seconds = 0;        ///< PeerExport, HostCopy: one large copy to pinned memory, and one back.
   double from_host_seconds = 0;
   PeerAccess access = PeerAccess::Mapped;  ///< PeerCopy
   std::string note;                       ///< PeerCopy: why access is unknown. Sweep: what this NCCL or GPU cannot run.
   std::vector<CopyResult> copies;         ///< PeerCopy, PeerCheck
   std::vector<Measurement> measurements;  ///< Sweep: the rows that passed.
   std::optional<Measurement> bandwidth;   ///< Sweep: its own short measurement at the largest size.
-  std::optional<Mismatch> mismatch;       ///< Open, Sweep: it stopped there, and the worker's step says at what.
+  std::optional<Mismatch> mismatch;  ///< Open, PeerExport, Sweep: it stopped there, and the worker's step says at what.
 };
 
 }  // namespace ncclprobe

@@ -29,7 +29,7 @@ inline constexpr auto kJobCauses = std::to_array<Cause>({
      "correct or unset it"},
     {"ll128", Scope::Config, "The LL128 protocol corrupts data or hangs",
      "LL128 is safe only on some hardware. NCCL_PROTO=LL128, ^LL and ^Simple all force it past NCCL's own check.",
-     "set NCCL_PROTO=^LL128, and do not force LL128; try a newer NCCL"},
+     "set NCCL_PROTO=Simple, or ^LL128 where no network plugin needs Simple; do not force LL128, and try a newer NCCL"},
     {"rank-frozen", Scope::Host, "A rank's process stopped running",
      "The process was stopped by a signal, or none of its threads ran any more. The other ranks only wait for it.",
      "find what stopped it: a debugger, a signal, a frozen cgroup, or a host that is out of memory", kSymptom},
@@ -64,8 +64,24 @@ inline constexpr auto kJobCauses = std::to_array<Cause>({
      "incomplete. Nothing is claimed about what was not seen.",
      "if the fault may lie there, run once without CUDA graphs, or with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL"},
     {"gpu-failed", Scope::Gpu, "A GPU fails on its own",
-     "Opening the GPU or using its own memory failed or hung, with no other rank involved.",
-     "look for Xid lines in dmesg, then reset the GPU or reboot; if it stays, replace the GPU", kSymptom},
+     "With no other rank involved, the GPU gave wrong data or CUDA reported a hardware error. If it only failed or "
+     "hung "
+     "while like GPUs of its host worked, the finding is not proven.",
+     "look for Xid lines in dmesg, then reset the GPU or reboot; if it still fails, replace the GPU", kSymptom},
+    {"worker-failed", Scope::Host, "A rank could not start its tests",
+     "Starting a worker, loading a library or opening the GPU failed or took too long, and nothing shows a GPU at "
+     "fault. "
+     "A slow file system, a cold driver or a lack of memory can do this.",
+     "start from the error in the evidence; after a timeout, run again with a longer --init-timeout", kSymptom},
+    {"host-copy-slow", Scope::Gpu, "Copies between a GPU and its host are slow",
+     "Measured alone, the GPU reaches a tenth of what its PCIe path is rated for, or far less than like GPUs do. "
+     "NVLink "
+     "can hide this from collectives, but not from data loading.",
+     "compare LnkSta with LnkCap in sudo lspci -vv while the GPU is busy; if the link stays slow, reseat the GPU"},
+    {"copy-speed-unjudged", Scope::Link, "The speed of some copies was not judged",
+     "A shared or busy GPU has no speed of its own. Where the hardware states no rate, copies are compared only with "
+     "each other, which misses a host that is slow throughout.",
+     "none needed; to judge a shared or busy GPU, test it idle and with one rank"},
     {"inspection-failed", Scope::Host, "A host's facts could not be read",
      "NVML hung or crashed, as it does when a GPU has fallen off the bus. NCCL uses NVML too.",
      "see whether nvidia-smi answers on that host, and look for Xid lines in dmesg"},

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -12,6 +13,7 @@
 
 #include "base/descriptor.hpp"
 #include "collectives/host_pattern.hpp"
+#include "model/topology.hpp"
 #include "simulator/cluster/faults.hpp"
 #include "simulator/cluster/stream_hook.hpp"
 #include "simulator/simulator.hpp"
@@ -49,10 +51,13 @@ class Stream {
   /// Only queued work may read the clock.
   [[nodiscard]] double clock() const { return clock_; }
   [[nodiscard]] StreamHook* hook() { return &hook_; }
+  /// Makes the work that comes through the hook so many times faster.
+  void speedUpNccl(double factor) { ncclSpeed_ = factor; }
 
  private:
   static void enqueueFromHook(void* self, StreamHook::Work work, void* argument) {
-    static_cast<Stream*>(self)->enqueueTimed([work, argument] { return work(argument); });
+    auto* stream = static_cast<Stream*>(self);
+    stream->enqueueTimed([work, argument, factor = stream->ncclSpeed_] { return work(argument) / factor; });
   }
 
   void drain() {
@@ -74,6 +79,7 @@ class Stream {
   std::deque<std::function<void()>> work_;  ///< The front stays here while it runs.
   bool closed_ = false;
   double clock_ = 0;
+  double ncclSpeed_ = 1;
   StreamHook hook_{enqueueFromHook, this};
 };
 
@@ -86,6 +92,7 @@ constexpr int kCudaNoDevice = 100;
 constexpr int kCudaLaunchFailure = 719;
 constexpr double kCopyLatency = 2e-6;
 constexpr double kPinnedRate = 24e9;
+constexpr double kRateReached = 0.75e9;  // Bytes per second, for each GB/s that a made-up machine states.
 
 struct SharedHandle {
   uint64_t bytes = 0;
@@ -98,6 +105,7 @@ struct SharedHandle {
 /// Memory outside this GPU, which is either a peer's or pinned host memory.
 struct RemoteMemory {
   size_t bytes = 0;
+  double rate = 0;  ///< The bytes per second at which it is reached.
   std::optional<GpuLocation> owner;
 };
 using RemoteMemories = std::map<const std::byte*, RemoteMemory>;
@@ -132,7 +140,9 @@ class HostDevice final : public collectives::Device {
 
   void identify(int /*localRank*/, Identity& identity) override {
     if (const auto recorded = machine()) {
-      identifyOn(*recorded, cluster_.location.gpu, identity);
+      host_ = identifyOn(*recorded, cluster_.location.gpu, identity);
+      if (!cluster_.spec.p2p_gbps && !cluster_.spec.ib_gbps) stream_->speedUpNccl(speedFactor(host_));
+      pci_ = identity.pci;
       return open();
     }
     identity.cuda_driver = identity.cuda_runtime = kCudaVersion;
@@ -157,7 +167,7 @@ class HostDevice final : public collectives::Device {
   void sleep(Seconds /*time*/) override { static_cast<void>(stream_->idleWithin(Seconds(0.1))); }
 
   Memory allocate(size_t bytes) override { return map(bytes, {}, std::nullopt); }
-  Memory allocatePinned(size_t bytes) override { return map(bytes, {}, RemoteMemory{bytes}); }
+  Memory allocatePinned(size_t bytes) override { return map(bytes, {}, RemoteMemory{bytes, pinnedRate()}); }
 
   Memory allocateShared(size_t bytes, std::string& handle) override {
     Descriptor file(::memfd_create("simulated-gpu", MFD_CLOEXEC));
@@ -167,7 +177,7 @@ class HostDevice final : public collectives::Device {
     return map(bytes, std::move(file), std::nullopt);
   }
 
-  collectives::PeerMapping mapPeer(const std::string& handle, const std::string& /*pci*/) override {
+  collectives::PeerMapping mapPeer(const std::string& handle, const std::string& pci) override {
     if (!cluster_.spec.peer_access) return {.access = PeerAccess::Unsupported};
     SharedHandle shared;
     Descriptor file;
@@ -176,7 +186,7 @@ class HostDevice final : public collectives::Device {
       file = Descriptor(::open(fmt::format("/proc/{}/fd/{}", shared.pid, shared.fd).c_str(), O_RDWR | O_CLOEXEC));
     }
     if (!file) throw Error(ErrorKind::Cuda, "cudaIpcOpenMemHandle: invalid argument", kCudaInvalidValue);
-    return {.memory = map(shared.bytes, std::move(file), RemoteMemory{shared.bytes, shared.owner})};
+    return {.memory = map(shared.bytes, std::move(file), RemoteMemory{shared.bytes, peerRate(pci), shared.owner})};
   }
 
   void fill(std::byte* target, const PatternSpec& pattern) override {
@@ -196,12 +206,8 @@ class HostDevice final : public collectives::Device {
     const auto to = remoteMemoryAt(target);
     const auto remote = reading || !to ? from : to;
     std::vector<Fault> faults;
-    double rate = remote ? kPinnedRate : kLocalRate;
-    if (remote && remote->owner) {
-      faults = faultsOnCopy(*remote->owner, bytes);
-      rate = transportRate(Transport::P2p);
-    }
-    const double seconds = kCopyLatency + static_cast<double>(bytes) / rate;
+    if (remote) faults = faultsOnCopy(remote->owner, bytes);
+    const double seconds = kCopyLatency + static_cast<double>(bytes) / (remote ? remote->rate : kLocalRate);
     stream_->enqueueTimed([=] { return seconds * runCopy(faults, {target, bytes}, source, reading); });
   }
 
@@ -214,6 +220,18 @@ class HostDevice final : public collectives::Device {
   double timedSeconds() override { return results_->stopped - results_->started; }
 
  private:
+  [[nodiscard]] double pinnedRate() const {
+    const double rated = host_.ratedPcieGbps(pci_);
+    return rated > 0 ? rated * kRateReached : kPinnedRate;
+  }
+
+  [[nodiscard]] double peerRate(const std::string& pci) const {
+    const double usual = transportRate(Transport::P2p, cluster_.spec);
+    if (cluster_.spec.p2p_gbps) return usual;
+    const double rated = ratedGbpsOn(host_, pci_, pci);
+    return rated > 0 ? rated * kRateReached : std::max(usual, pinnedRate());
+  }
+
   Memory map(size_t bytes, Descriptor file, std::optional<RemoteMemory> remote) {
     const size_t length = std::max<size_t>(bytes, 1);
     const int flags = file ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
@@ -236,12 +254,16 @@ class HostDevice final : public collectives::Device {
     return address < start + memory.bytes ? std::optional(memory) : std::nullopt;
   }
 
-  [[nodiscard]] std::vector<Fault> faultsOnCopy(const GpuLocation& owner, size_t bytes) const {
-    const Transfer transfer{
-        .stage = FaultStage::P2p, .from = cluster_.location, .to = owner, .transport = Transport::P2p, .bytes = bytes};
+  /// Without an owner the memory is the host's, and only a fault with both stage=p2p and transport=shm strikes it.
+  [[nodiscard]] std::vector<Fault> faultsOnCopy(const std::optional<GpuLocation>& owner, size_t bytes) const {
+    const Transfer transfer{.stage = FaultStage::P2p,
+                            .from = cluster_.location,
+                            .to = owner.value_or(cluster_.location),
+                            .transport = owner ? Transport::P2p : Transport::Shm,
+                            .bytes = bytes};
     std::vector<Fault> found;
     for (const Fault& fault : faults_) {
-      if (!matches(fault, transfer)) continue;
+      if (!matches(fault, transfer) || (!owner && !(fault.stage && fault.transport))) continue;
       if (showsAt(fault, transfer, cluster_.location)) stopProcessOn(fault.effect);
       if (fault.effect == Effect::Error) {
         throw Error(ErrorKind::Cuda, "peer copy: unspecified launch failure", kCudaLaunchFailure);
@@ -253,6 +275,8 @@ class HostDevice final : public collectives::Device {
 
   ClusterView cluster_;
   std::vector<Fault> faults_;
+  std::string pci_;  ///< These two are set only on a made-up machine.
+  HostFacts host_;
   std::shared_ptr<Stream> stream_ = Stream::start();
   std::shared_ptr<RemoteMemories> remote_ = std::make_shared<RemoteMemories>();
   std::shared_ptr<Results> results_ = std::make_shared<Results>();

@@ -1,13 +1,12 @@
 #pragma once
 
+#include "repro/stages/p2p/link_schedule.hpp"
 #include "repro/stages/stage.hpp"
 
 namespace ncclprobe::repro {
 
-/// Verifies raw copies between every directed pair of ranks on each host. It replaces the workers that fail.
+/// Verifies raw copies between every directed pair of ranks on each host, and between each GPU and its host. It
+/// replaces the workers that fail.
 std::unique_ptr<ProbeStage> p2pStage();
-
-/// Every directed pair within each host, once, in the fewest rounds in which no rank occurs twice.
-std::vector<std::vector<Link>> pairingRounds(const std::vector<std::vector<int>>& ranksByHost);
 
 }  // namespace ncclprobe::repro

@@ -8,179 +8,177 @@
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/host/tested_host.hpp"
 #include "diagnosis/failure.hpp"
+#include "diagnosis/link_faults.hpp"
+#include "model/topology.hpp"
 #include "model/wording.hpp"
+#include "schema/host_copies.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
 
-/// The bad links of one host, and the simplest account of them.
-struct BadLinks {
-  std::string host;
-  std::vector<const LinkResult*> bad;
-  size_t tested = 0;
-  std::vector<int> ranks;  ///< Ranks whose every link is bad, if they account for all bad links and others are fine.
-  std::string where;       ///< "from rank 2", "between ranks 0-3 and ranks 4-7"
-};
+constexpr size_t kMostCopiesDescribed = 3;
 
-/// For each link that was tested, whether it is bad.
-using Tested = std::map<Link, bool>;
-
-struct Direction {
-  bool from;
-  bool to;
-  const char* words;
-};
-
-/// One bad link cannot tell its two ends apart, so a rank needs bad links with two different peers.
-std::vector<int> ranksExplaining(const Tested& links, Direction direction) {
-  std::map<int, std::set<int>> badPeers;
-  std::set<int> cleared;
-  std::set<int> all;
-  for (const auto& [link, bad] : links) {
-    for (int end : {0, 1}) {
-      all.insert(link.at(end));
-      if (!(end == 0 ? direction.from : direction.to)) continue;
-      if (bad) badPeers[link.at(end)].insert(link.at(1 - end));
-      if (!bad) cleared.insert(link.at(end));
-    }
-  }
-  std::set<int> guilty;
-  for (const auto& [rank, peers] : badPeers) {
-    if (peers.size() >= 2 && !cleared.contains(rank)) guilty.insert(rank);
-  }
-  for (const auto& [link, bad] : links) {
-    if (bad && !(direction.from && guilty.contains(link[0])) && !(direction.to && guilty.contains(link[1]))) return {};
-  }
-  return guilty.size() < all.size() ? std::vector<int>(guilty.begin(), guilty.end()) : std::vector<int>{};
+std::string_view problemOf(const LinkFault& fault) {
+  if (fault.kind == Outcome::Slow) return "are slow";
+  if (fault.kind == Outcome::Hang) return "hang";
+  if (fault.kind != Outcome::Corrupt) return "fail";
+  const auto lost = [](const CopyResult& copy) { return copy.mismatch && copy.mismatch->untouched; };
+  return std::ranges::any_of(fault.links.front()->wrong, lost) ? "are lost" : "deliver wrong data";
 }
 
-/// "ranks 0-3 and ranks 4-7" if exactly the links between two sides are bad; otherwise empty.
-std::string sides(const Tested& links) {
-  const int first = links.begin()->first[0];
-  std::set<int> far;
-  std::set<int> near{first};
-  for (const auto& [link, bad] : links) {
-    if (link[0] == first) (bad ? far : near).insert(link[1]);
+std::string describeLinkFault(const LinkFault& fault) {
+  const LinkResult& first = *fault.links.front();
+  std::string how = first.note;
+  if (fault.kind == Outcome::Slow) {
+    how = fmt::format("measured alone: {:.1f} GB/s, but {}", first.bestGbps(),
+                      how.empty() ? fmt::format("{:.1f} GB/s through the host", first.staged_gbps) : how);
+  } else if (!first.wrong.empty()) {
+    how = fmt::format("{} of {}: {}", name(first.wrong[0].method), formatSize(first.wrong[0].bytes),
+                      describe(first.wrong[0].mismatch.value_or(Mismatch{})));
   }
-  for (const auto& [link, bad] : links) {
-    if (bad != (far.contains(link[0]) != far.contains(link[1]))) return {};
-  }
-  return describeRanks({near.begin(), near.end()}) + " and " + describeRanks({far.begin(), far.end()});
+  if (!fault.proven) how += first.intermittent ? "; it passed when tested again" : "; it was tested only once";
+  return fmt::format("{} of {} {} on {}; {}->{}, {}", fault.links.size(), counted(fault.tested, "link"),
+                     fault.kind == Outcome::Slow ? "are slow" : "fail", fault.host, first.link[0], first.link[1], how);
 }
 
-void account(BadLinks& host, const Tested& links) {
-  if (host.bad.size() == links.size() && links.size() > 2) {
-    host.where = "between all tested GPUs";
-    return;
+/// Gives nothing where the cause's own fix fits. Only wrong or slow data over PCIe is a reason to visit the BIOS.
+std::string fixFor(const Evidence& evidence, const LinkFault& fault) {
+  const bool slow = fault.kind == Outcome::Slow;
+  if (slow && !fault.affectsNccl()) return "none needed, unless your own code copies between these GPUs";
+  if (!fault.proven) return "look for Xid lines in dmesg, and run again with --stages p2p --repeat 20";
+  if (fault.only_nvlink) return "look for Xid lines in dmesg, and at nvidia-smi nvlink -s and -e; then reset the GPUs";
+  if (fault.scope == Scope::Gpu)
+    return "leave that GPU out; look for Xid lines in dmesg, and at its PCIe link in sudo lspci -vv";
+  if (fault.kind == Outcome::Hang || fault.kind == Outcome::Error)
+    return "look for Xid lines and IOMMU faults in dmesg; if it still fails, try another driver";
+  for (const TestedHost& tested : slow ? testedHosts(evidence) : std::vector<TestedHost>{}) {
+    if (tested.name() != fault.host || tested.host.platform.board.empty()) continue;
+    return "update the BIOS and turn ACS off in it; until then, try NCCL_P2P_DISABLE=1; tell the server vendor: " +
+           describeForVendor(tested.host, gpuAddresses(tested));
   }
-  for (Direction direction : {Direction{true, true, "to and from"}, {true, false, "from"}, {false, true, "to"}}) {
-    host.ranks = ranksExplaining(links, direction);
-    if (host.ranks.empty()) continue;
-    host.where = fmt::format("{} {}", direction.words, describeRanks(host.ranks));
-    return;
-  }
-  std::vector<std::string> names;
-  for (const LinkResult* result : host.bad) names.push_back(fmt::format("{}->{}", result->link[0], result->link[1]));
-  const std::string between = sides(links);
-  host.where =
-      !between.empty() ? "between " + between : (names.size() == 1 ? "on link " : "on links ") + describeList(names);
+  return {};
 }
 
-std::vector<BadLinks> badLinksByHost(const Evidence& evidence, const std::function<bool(const LinkResult&)>& isBad) {
-  std::map<std::string, std::pair<BadLinks, Tested>> hosts;
-  for (const LinkResult& result : evidence.links) {
-    const RankFacts* initiator = findRank(evidence.ranks, result.link[0]);
-    if (result.outcome == Outcome::NotApplicable || initiator == nullptr) continue;
-    auto& [host, tested] = hosts[initiator->host];
-    tested[result.link] = isBad(result);
-    if (isBad(result)) host.bad.push_back(&result);
-  }
-  std::vector<BadLinks> found;
-  for (auto& [hostName, entry] : hosts) {
-    auto& [host, tested] = entry;
-    if (host.bad.empty()) continue;
-    host.host = hostName;
-    host.tested = tested.size();
-    account(host, tested);
-    found.push_back(std::move(host));
-  }
-  return found;
-}
-
-constexpr size_t kMostHostsDescribed = 3;
-
-/// Makes one finding for all hosts. `describeHost` gives the evidence for each of the first few.
-Candidate aboutLinks(const std::vector<BadLinks>& hosts, std::string_view problem,
-                     const std::function<std::string(const BadLinks&)>& describeHost) {
-  Candidate finding{.confidence = Confidence::Proven};
-  bool wholeHosts = true;
-  for (const BadLinks& host : hosts) {
-    finding.hosts.push_back(host.host);
-    finding.ranks.insert(finding.ranks.end(), host.ranks.begin(), host.ranks.end());
-    for (const LinkResult* result : host.bad) finding.links.push_back(result->link);
-    if (finding.evidence.size() < kMostHostsDescribed) finding.evidence.push_back(describeHost(host));
-    wholeHosts = wholeHosts && host.bad.size() == host.tested;
+/// Makes one finding of like faults on several hosts.
+Candidate aboutLinks(const Evidence& evidence, const std::vector<LinkFault>& faults) {
+  const LinkFault& first = faults.front();
+  Candidate finding{.confidence = first.proven ? Confidence::Proven : Confidence::Likely,
+                    .scope = first.scope,
+                    .fix = fixFor(evidence, first)};
+  std::vector<std::string> places;
+  for (const LinkFault& fault : faults) {
+    if (finding.hosts.empty() || finding.hosts.back() != fault.host) finding.hosts.push_back(fault.host);
+    places.push_back(fault.where);
+    finding.ranks.insert(finding.ranks.end(), fault.ranks.begin(), fault.ranks.end());
+    for (const LinkResult* result : fault.links) finding.links.push_back(result->link);
+    if (finding.evidence.size() < kMostCopiesDescribed) finding.evidence.push_back(describeLinkFault(fault));
   }
   std::ranges::sort(finding.ranks);
-  finding.scope = !finding.ranks.empty() ? Scope::Gpu : wholeHosts ? Scope::Host : Scope::Link;
-  finding.title = hosts.size() == 1 ? fmt::format("peer copies {} on {} {}", hosts[0].where, hosts[0].host, problem)
-                                    : fmt::format("peer copies on {} {}", describeList(finding.hosts), problem);
+  std::ranges::sort(finding.links);
+  finding.title = fmt::format("peer copies {}on {} {}", finding.hosts.size() == 1 ? join(places, " and ") + " " : "",
+                              describeList(finding.hosts), problemOf(first));
+  if (!first.affectsNccl()) {
+    finding.evidence.emplace_back(
+        first.use == LinkUse::Avoided
+            ? "NCCL does not use these links: they lie beyond its P2P level"
+            : "NCCL_P2P_LEVEL may keep NCCL off these links; the host does not show their distance");
+  }
   return finding;
 }
 
-std::string describeBroken(const BadLinks& host) {
-  const LinkResult& first = *host.bad.front();
-  const std::string how =
-      first.wrong.empty() ? first.note
-                          : fmt::format("{} of {}: {}", name(first.wrong[0].method), formatSize(first.wrong[0].bytes),
-                                        describe(first.wrong[0].mismatch.value_or(Mismatch{})));
-  return fmt::format("{} of {} fail on {}; {}->{}, {}", host.bad.size(), counted(host.tested, "link"), host.host,
-                     first.link[0], first.link[1], how);
+/// Groups the slow faults, or the others, so that one finding is true of all in a group. Wrong data comes first.
+std::vector<std::vector<LinkFault>> likeFaults(const Evidence& evidence, bool slow) {
+  std::map<std::tuple<bool, bool, Outcome, std::string_view, Scope, bool, bool>, std::vector<LinkFault>> groups;
+  for (const LinkFault& fault : linkFaults(evidence)) {
+    if ((fault.kind == Outcome::Slow) != slow) continue;
+    groups[{!fault.affectsNccl(), fault.kind != Outcome::Corrupt, fault.kind, problemOf(fault), fault.scope,
+            fault.proven, fault.only_nvlink}]
+        .push_back(fault);
+  }
+  std::vector<std::vector<LinkFault>> all;
+  all.reserve(groups.size());
+  for (auto& [key, faults] : groups) all.push_back(std::move(faults));
+  return all;
 }
 
-std::string_view problemOf(const LinkResult& link) {
-  if (link.outcome == Outcome::Hang) return "hang";
-  if (link.outcome != Outcome::Corrupt) return "fail";
-  const auto lost = [](const CopyResult& copy) { return copy.mismatch && copy.mismatch->untouched; };
-  return std::ranges::any_of(link.wrong, lost) ? "are lost" : "deliver wrong data";
+void addFailureAndCure(Candidate& finding, const Evidence& evidence) {
+  std::ranges::move(describeFailureAndCure(evidence), std::back_inserter(finding.evidence));
 }
 
 Candidates p2pBroken(const Evidence& evidence) {
-  const auto hosts = badLinksByHost(evidence, [](const LinkResult& link) { return isFailure(link.outcome); });
-  if (hosts.empty()) return {};
-  Candidate finding = aboutLinks(hosts, problemOf(*hosts.front().bad.front()), describeBroken);
-  finding.caveat =
-      "NCCL's settings repair NCCL only: peer copies outside it (PyTorch's, vLLM's own allreduce) still lose data";
-  if (collectivesPassed(evidence)) {
-    finding.severity = Severity::Warning;
-    finding.evidence.emplace_back("NCCL's collectives passed all the same");
+  Candidates findings;
+  for (const std::vector<LinkFault>& faults : likeFaults(evidence, false)) {
+    Candidate& finding = findings.emplace_back(aboutLinks(evidence, faults));
+    const bool affectsNccl = faults.front().affectsNccl();
+    if (collectivesPassed(evidence) || !affectsNccl) finding.severity = Severity::Warning;
+    if (collectivesPassed(evidence)) finding.evidence.emplace_back("NCCL's collectives passed all the same");
+    if (findings.size() > 1) continue;
+    finding.caveat = fmt::format(
+        "NCCL's settings repair NCCL only: peer copies outside it (PyTorch's, vLLM's own allreduce) still {}",
+        faults.front().kind == Outcome::Corrupt ? "lose data" : problemOf(faults.front()));
+    if (affectsNccl) addFailureAndCure(finding, evidence);
   }
-  for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
-  return {finding};
+  return findings;
 }
 
 Candidates p2pSlow(const Evidence& evidence) {
-  const auto hosts = badLinksByHost(evidence, [](const LinkResult& link) { return link.outcome == Outcome::Slow; });
-  if (hosts.empty()) return {};
-  Candidate finding = aboutLinks(hosts, "are slow", [](const BadLinks& host) {
-    const LinkResult& first = *host.bad.front();
-    return fmt::format(
-        "{} of {} are slow on {}; {}->{}, measured alone: {:.1f} GB/s, but {}", host.bad.size(),
-        counted(host.tested, "link"), host.host, first.link[0], first.link[1], first.bestGbps(),
-        first.note.empty() ? fmt::format("{:.1f} GB/s through the host", first.staged_gbps) : first.note);
-  });
-  finding.severity = Severity::Warning;
-  if (curedAs(evidence, "p2p-transport-broken") != nullptr && !anyCopyFailed(evidence)) {
-    finding.severity = Severity::Error;
-    finding.title += ", and NCCL fails over them";
-    for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
+  Candidates findings;
+  for (const std::vector<LinkFault>& faults : likeFaults(evidence, true)) {
+    Candidate& finding = findings.emplace_back(aboutLinks(evidence, faults));
+    finding.severity = faults.front().affectsNccl() ? Severity::Warning : Severity::Info;
+    if (faults.front().affectsNccl() && curedByLessP2p(evidence) && !usedCopyFailed(evidence)) {
+      finding.severity = Severity::Error;
+      finding.title += ", and NCCL fails over them";
+      addFailureAndCure(finding, evidence);
+    }
   }
-  for (const TestedHost& tested : testedHosts(evidence)) {
-    if (tested.name() != hosts.front().host || tested.host.platform.board.empty()) continue;
-    finding.fix =
-        "update the BIOS and turn ACS off in it; until then, try NCCL_P2P_DISABLE=1; tell the server vendor: " +
-        describeForVendor(tested.host, gpuAddresses(tested));
+  return findings;
+}
+
+Candidates hostCopySlow(const Evidence& evidence) {
+  Candidate finding = warning("");
+  const HostCopies copies = stageResult<HostCopies>(evidence).value_or(HostCopies{});
+  for (const HostCopy& copy : copies.gpus) {
+    if (!copy.slow) continue;
+    finding.ranks.push_back(copy.rank);
+    if (finding.evidence.size() >= kMostCopiesDescribed) continue;
+    finding.evidence.push_back(
+        fmt::format("rank {}, measured alone: {:.1f} GB/s to the host and {:.1f} GB/s back, but {}", copy.rank,
+                    copy.to_host_gbps, copy.from_host_gbps, copy.note));
   }
+  if (finding.ranks.empty()) return {};
+  finding.title = fmt::format("copies between the host and {} on {} are slow", describeRanks(finding.ranks),
+                              describeList(evidence.hostsOf(finding.ranks)));
+  // If no GPU is fast, the host's memory or a busy neighbour may be the cause.
+  if (finding.ranks.size() == copies.gpus.size()) finding.scope = Scope::Host;
+  return {finding};
+}
+
+Candidates copySpeedUnjudged(const Evidence& evidence) {
+  const auto copies = stageResult<HostCopies>(evidence);
+  if (!copies) return {};
+  const std::map<int, std::string_view> notTimed = ranksNotTimed(evidence);
+  std::map<std::string_view, std::vector<int>> byReason;
+  for (const auto& [rank, reason] : notTimed) byReason[reason].push_back(rank);
+  std::vector<std::string> gaps;
+  for (const auto& [reason, ranks] : byReason) gaps.push_back(fmt::format("for {} ({})", describeRanks(ranks), reason));
+
+  std::set<int> unrated;
+  for (const HostCopy& copy : copies->gpus) {
+    if (copy.rated_gbps == 0) unrated.insert(copy.rank);
+  }
+  for (const LinkResult& link : evidence.links) {
+    if (link.outcome == Outcome::Pass && link.rated_gbps == 0) unrated.insert(link.link[0]);
+  }
+  std::erase_if(unrated, [&](int rank) { return notTimed.contains(rank); });
+  if (!unrated.empty()) {
+    gaps.push_back(fmt::format("against a rating for {} (the hardware states none)",
+                               describeRanks({unrated.begin(), unrated.end()})));
+  }
+  if (gaps.empty()) return {};
+  Candidate finding = note("the speed of copies was not judged " + join(gaps, ", nor "));
+  finding.confidence = Confidence::Proven;
+  finding.basis = Basis::Circumstance;
   return {finding};
 }
 
@@ -219,36 +217,68 @@ std::vector<std::string> expectedGaps(const Evidence& evidence) {
 }
 
 Candidates p2pUnavailable(const Evidence& evidence) {
-  const std::vector<LinkResult>& links = evidence.links;
-  const auto count = [&](PeerAccess access) {
-    return std::ranges::count_if(
-        links, [&](const LinkResult& link) { return link.outcome == Outcome::NotApplicable && link.access == access; });
-  };
+  const std::string all = counted(evidence.links.size(), "link");
   Candidates findings;
-  const auto add = [&](std::ptrdiff_t found, std::string_view what) {
-    if (found > 0) findings.push_back(note(fmt::format("{} of {} {}", found, counted(links.size(), "link"), what)));
-  };
-  const std::vector<std::string> reasons = expectedGaps(evidence);
-  add(count(PeerAccess::Unsupported), reasons.empty() ? "have no peer access, which is no fault"
-                                                      : "have no peer access, as expected: " + join(reasons, "; "));
-  add(count(PeerAccess::Unknown), "could not be tested");
+  if (const auto without = std::ranges::count(evidence.links, PeerAccess::Unsupported, &LinkResult::access);
+      without > 0) {
+    const std::vector<std::string> reasons = expectedGaps(evidence);
+    findings.push_back(
+        note(fmt::format("{} of {} have no peer access, {}", without, all,
+                         reasons.empty() ? "which is no fault" : "as expected: " + join(reasons, "; "))));
+  }
+  Candidate untested = note("");
+  std::map<std::string, std::vector<std::string>> byReason;
+  std::vector<std::string> names;
+  for (const LinkResult& link : evidence.links) {
+    if (!link.untested()) continue;
+    untested.links.push_back(link.link);
+    names.push_back(fmt::format("{}->{}", link.link[0], link.link[1]));
+    byReason[link.note].push_back(names.back());
+  }
+  if (names.empty()) return findings;
+  untested.title = fmt::format("{} of {} could not be tested: {}", names.size(), all, describeList(names));
+  for (const auto& [reason, links] : byReason) {
+    if (untested.evidence.size() < kMostCopiesDescribed)
+      untested.evidence.push_back(describeList(links) + ": " + reason);
+  }
+  findings.push_back(std::move(untested));
   return findings;
+}
+
+/// Whether ACS or the IOMMU could be behind the fault. A hang or an error points there only if one of them is seen.
+bool pointsToPcie(const LinkFault& fault, const TestedHost& tested) {
+  if (fault.only_nvlink || !fault.proven) return false;
+  if (fault.kind == Outcome::Slow) return fault.affectsNccl();
+  return fault.kind == Outcome::Corrupt || obstaclesAbove(tested.host, gpuAddresses(tested)).found();
 }
 
 }  // namespace
 
 MaybeCandidate peerSymptom(const Evidence& evidence) {
   const bool broken = anyCopyFailed(evidence);
-  for (Candidate& symptom : broken ? p2pBroken(evidence) : p2pSlow(evidence)) {
+  const std::vector<TestedHost> all = testedHosts(evidence);
+  std::map<std::string_view, const TestedHost*> hosts;
+  for (const TestedHost& tested : all) hosts.emplace(tested.name(), &tested);
+  std::set<std::string> struck;
+  for (const LinkFault& fault : linkFaults(evidence)) {
+    if (isFailure(fault.kind) == broken && pointsToPcie(fault, *hosts.at(fault.host))) struck.insert(fault.host);
+  }
+  if (!struck.empty()) {
+    Candidate symptom = (broken ? p2pBroken(evidence) : p2pSlow(evidence)).front();
     symptom.id = broken ? "p2p-broken"_cause : "p2p-slow"_cause;
+    symptom.hosts.assign(struck.begin(), struck.end());
     return symptom;
   }
-  if (curedAs(evidence, "p2p-transport-broken") == nullptr) return {};
+  if (broken || curedAs(evidence, "p2p-transport-broken") == nullptr) return {};
   return Candidate{.id = "p2p-transport-broken"_cause};
 }
 
 Detectors peerDetectors() {
-  return {{"p2p-broken", p2pBroken}, {"p2p-slow", p2pSlow}, {"p2p-unavailable", p2pUnavailable}};
+  return {{"p2p-broken", p2pBroken},
+          {"p2p-slow", p2pSlow},
+          {"p2p-unavailable", p2pUnavailable},
+          {"host-copy-slow", hostCopySlow},
+          {"copy-speed-unjudged", copySpeedUnjudged}};
 }
 
 }  // namespace ncclprobe::diagnosis

@@ -47,7 +47,7 @@ std::string preflightLines(Seconds took, const Report& soFar) {
   return printable(describeSystem(soFar.evidence)) + "\n" + line("preflight", mark, text, took);
 }
 
-std::string p2pLines(Outcome outcome, Seconds took, const Evidence& evidence) {
+std::string p2pLines(Outcome outcome, const std::string& summary, Seconds took, const Evidence& evidence) {
   std::map<Outcome, size_t> counts;
   std::vector<double> rates;
   std::vector<double> staged;
@@ -60,13 +60,17 @@ std::string p2pLines(Outcome outcome, Seconds took, const Evidence& evidence) {
   const std::string links = counted(evidence.links.size(), "link");
   std::string text =
       evidence.links.empty() ? "no two ranks share a host" : "no pair has peer access, or none could be tested";
-  if (outcome == Outcome::Pass) {
+  const auto incident = std::ranges::find(evidence.incidents, Stage::P2p, &Incident::stage);
+  if (!summary.empty()) {
+    text = summary;
+  } else if (outcome == Outcome::Pass && !rates.empty()) {
     text = fmt::format("{} of {} verified, from {}; through the host {}", counts[outcome], links,
                        formatRate(std::ranges::min(rates)), formatRate(std::ranges::min(staged)));
-  } else if (outcome != Outcome::NotApplicable) {
-    const std::map<Outcome, std::string> verbs{{Outcome::Slow, "are slow"}, {Outcome::Corrupt, "deliver wrong data"}};
-    text = verbs.contains(outcome) ? fmt::format("{} of {} {}", counts[outcome], links, verbs.at(outcome))
-                                   : describe(evidence.incidents.back().groups.front());
+  } else if (outcome == Outcome::Slow || outcome == Outcome::Corrupt) {
+    text = fmt::format("{} of {} {}", counts[outcome], links,
+                       outcome == Outcome::Slow ? "are slow" : "deliver wrong data");
+  } else if (isFailure(outcome)) {
+    text = incident != evidence.incidents.end() ? describe(incident->groups.front()) : "a peer copy failed";
   }
   return line("p2p", markOf(outcome), text, took) + indented(linkMatrices(evidence, 1, 16));
 }
@@ -138,7 +142,7 @@ std::string stageLines(Stage stage, const std::string& summary, Seconds took, co
   const Evidence& evidence = soFar.evidence;
   const Outcome outcome = evidence.outcomeOf(stage).value_or(Outcome::NotApplicable);
   if (stage == Stage::Preflight) return preflightLines(took, soFar);
-  if (stage == Stage::P2p) return p2pLines(outcome, took, evidence);
+  if (stage == Stage::P2p) return p2pLines(outcome, summary, took, evidence);
   if (stage == Stage::Collective) return collectiveLines(outcome, took, evidence);
   if (stage != Stage::Init) return line(name(stage), markOf(outcome), summary, took);
   return line("init", markOf(outcome), isFailure(outcome) ? describeIncident(evidence.trials.back()) : "", took);

@@ -35,9 +35,7 @@ void addHost(std::vector<std::string>& hosts, std::string_view host) {
 
 Quote quote(const Line& line) {
   // The whole line is masked before any cut, which could part a secret from its name.
-  std::string text = maskSecrets(line.text);
-  if (text.starts_with(line.text.substr(0, line.focus))) text.erase(0, line.focus);
-  text = trim(text);
+  std::string text(trim(maskSecrets(line.text, line.focus)));
   if (text.size() > kQuoteBytes) text = text.substr(0, kQuoteBytes) + "...";
   return {std::string(line.file), line.number, text, line.order, std::string(timeOf(line))};
 }

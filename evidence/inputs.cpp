@@ -70,7 +70,7 @@ bool isReportName(const fs::path& path) {
 
 class InputReader {
  public:
-  explicit InputReader(bool keepLogs) : keepLogs_(keepLogs) {}
+  InputReader(bool keepLogs, KeptLines lines) : keepLogs_(keepLogs), lines_(lines) {}
 
   void readPath(const std::string& path) {
     std::error_code error;
@@ -146,7 +146,7 @@ class InputReader {
         if (!openReport) return skip(name, "a saved report; name it to open it");
         readReport(name, next);
         if (keepLogs_)
-          attachListedLogs(reports_.back(),
+          attachListedLogs(reports_.back(), lines_,
                            [&](const std::string& path) { return savedLog(fs::path(name).parent_path(), path); });
         break;
       case Content::Tar:
@@ -182,13 +182,16 @@ class InputReader {
 
   void readText(const std::string& name, const Pieces& next) {
     if (!keepLogs_ || excerpts_.size() == kMostExcerpts) return scanner_.read(name, next);
+    const std::string path = fmt::format("inputs/{}.log", excerpts_.size() + 1);
+    if (lines_ == KeptLines::Recognised)
+      return excerpts_.push_back({path, scanner_.readAndKeep(name, next) + sourceLine(name)});
     Excerpt excerpt;
     scanner_.read(name, [&] {
       const std::string_view piece = next();
       excerpt.append(piece);
       return piece;
     });
-    excerpts_.push_back({fmt::format("inputs/{}.log", excerpts_.size() + 1), excerpt.text(name)});
+    excerpts_.push_back({path, excerpt.text(name)});
   }
 
   void readReport(const std::string& name, const Pieces& next) {
@@ -226,7 +229,7 @@ class InputReader {
     });
     if (reportFolders.empty()) readHeld(name, held);
     for (size_t index = 0; keepLogs_ && index < reportFolders.size(); ++index) {
-      attachListedLogs(reports_[before + index], [&](const std::string& listed) {
+      attachListedLogs(reports_[before + index], lines_, [&](const std::string& listed) {
         const auto log = held.find(reportFolders[index] / listed);
         return log == held.end() ? std::nullopt : std::optional(log->second);
       });
@@ -252,6 +255,7 @@ class InputReader {
   }
 
   bool keepLogs_;
+  KeptLines lines_;
   LogScanner scanner_;
   DumpReader dumps_;
   std::vector<Attachment> excerpts_;
@@ -286,8 +290,8 @@ std::string firstWarning(const Evidence& evidence) {
 
 }  // namespace
 
-Inputs readInputs(const std::vector<std::string>& paths, bool keepLogs) {
-  InputReader reader(keepLogs);
+Inputs readInputs(const std::vector<std::string>& paths, bool keepLogs, KeptLines lines) {
+  InputReader reader(keepLogs, lines);
   for (const std::string& path : paths) reader.readPath(path);
   return reader.finish();
 }

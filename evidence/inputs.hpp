@@ -11,12 +11,16 @@ struct Inputs {
   LogFacts logs;
   std::optional<JobCalls> calls;     ///< From recordings, dumps and COLL lines.
   std::vector<Report> reports;       ///< Saved by earlier runs.
-  std::vector<Attachment> excerpts;  ///< The start and the end of each text.
+  std::vector<Attachment> excerpts;  ///< What is kept of each text.
 };
+
+/// Which lines of a user's text go into a report. Either way they are masked.
+enum class KeptLines { Recognised, All };
 
 /// Reads files, folders and "-". Throws ErrorKind::Input, naming a path that cannot be read.
 /// With `keepLogs`, the texts leave excerpts and the reports get their attachments.
-Inputs readInputs(const std::vector<std::string>& paths, bool keepLogs = false);
+Inputs readInputs(const std::vector<std::string>& paths, bool keepLogs = false,
+                  KeptLines lines = KeptLines::Recognised);
 
 /// The facts in a failed trial's logs: its attachments `folder`/rank-N.log, and the other ranks' warnings.
 LogFacts readTrialLogs(const std::vector<Attachment>& attachments, const std::string& folder, const Trial& trial);

@@ -12,10 +12,13 @@ namespace {
 
 constexpr auto kNotFound = std::string_view::npos;
 
-/// The length of the colour code that the text starts with, or 0. JSON logs spell the escape character out.
+/// The length of the colour code that the text starts with, or 0. JSON, Python and rsyslog spell the escape out.
 size_t colourBytes(std::string_view text) {
-  const size_t start = text.starts_with("\x1b[") ? 2 : text.starts_with("\\u001b[") ? 7 : 0;
-  return start == 0 ? 0 : std::min(text.find_first_not_of("0123456789;?", start), text.size() - 1) + 1;
+  for (const std::string_view start : {"\x1b[", "\\u001b[", "\\x1b[", "\\033[", "#033[", "^[["}) {
+    if (text.starts_with(start))
+      return std::min(text.find_first_not_of("0123456789;?", start.size()), text.size() - 1) + 1;
+  }
+  return 0;
 }
 
 bool isPlain(std::string_view text) {
@@ -23,6 +26,18 @@ bool isPlain(std::string_view text) {
 }
 
 }  // namespace
+
+std::string withoutColours(std::string_view line) {
+  std::string plain;
+  while (!line.empty()) {
+    const size_t run = std::min(line.find_first_of("\x1b\\#^"), line.size());
+    const size_t colour = colourBytes(line.substr(run));
+    const size_t kept = std::min(run + (colour == 0 ? 1 : 0), line.size());
+    plain += line.substr(0, kept);
+    line.remove_prefix(kept + colour);
+  }
+  return plain;
+}
 
 std::string LineSplitter::decodeUtf16(std::string_view bytes) {
   undecoded_ += bytes;

@@ -8,6 +8,9 @@
 
 namespace ncclprobe::evidence {
 
+/// Removes colour codes, also where a log has spelled their escape character out.
+std::string withoutColours(std::string_view line);
+
 /// Cuts a stream into plain lines, without colours, carriage returns, no-break spaces or NUL bytes. The stream is UTF-8
 /// unless its byte order mark says UTF-16. The ASCII in unmarked UTF-16 is read too, because NUL bytes are dropped.
 class LineSplitter {

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "evidence/fields.hpp"
 #include "evidence/line_splitter.hpp"
+#include "evidence/secrets.hpp"
 #include "evidence/signatures.hpp"
 
 namespace ncclprobe::evidence {
@@ -51,6 +52,20 @@ bool isRoutine(std::string_view message) {
 /// Whether other output may run into the host's name.
 bool mayBeGlued(std::string_view text, size_t start) {
   return start > 0 && !contains(" \t:])>\"|", text.substr(start - 1, 1));
+}
+
+/// Whether the text before a message holds only what launchers put there: numbers, times and "[rank3]:".
+bool isLauncherPrefix(std::string_view text) {
+  const auto isLetter = [](char letter) { return isAlphanumeric(letter) && !isDigit(letter); };
+  while (!text.empty()) {
+    const std::string_view word = text.substr(0, std::ranges::find_if_not(text, isLetter) - text.begin());
+    if (!word.empty() && word != "rank" && word != "T" && word != "Z" && word != "default" && word != "stdout" &&
+        word != "stderr") {
+      return false;
+    }
+    text.remove_prefix(std::max<size_t>(word.size(), 1));
+  }
+  return true;
 }
 
 constexpr std::array kReaders{torchReader, rasReader, ncclTestsReader, peerTestReader, systemReader};
@@ -107,6 +122,15 @@ void LogScanner::read(const std::string& name, std::string_view text, int rank) 
       name, [&] { return std::exchange(text, {}); }, rank);
 }
 
+std::string LogScanner::readAndKeep(const std::string& name, const std::function<std::string_view()>& next) {
+  const uint64_t before = collector_.facts().lines;
+  RecognisedLines& kept = kept_.emplace();
+  read(name, next);
+  std::string text = kept.text(collector_.facts().lines - before);
+  kept_.reset();
+  return text;
+}
+
 void LogScanner::readExcerpt(const std::string& name, std::string_view text, int rank) {
   Line line{.file = name, .text = text, .rank = rank};
   readLine(line);
@@ -115,6 +139,16 @@ void LogScanner::readExcerpt(const std::string& name, std::string_view text, int
 LogFacts LogScanner::finish() {
   for (Subscriber& subscriber : subscribers_) subscriber.reader->finish(collector_);
   return collector_.finish();
+}
+
+/// A secret that was printed without a line end runs into the name of the host that prints next.
+bool LogScanner::hostMaySecret(std::string_view text, size_t start, std::string_view process) const {
+  constexpr size_t kShortProcess = 24;
+  if (process.empty() || (process.size() < kShortProcess && isLauncherPrefix(text.substr(0, start)))) return false;
+  if (collector_.knownEnd(process) == process.size()) return false;
+  const size_t from = start - std::min(start, kMostPrefixBytes);
+  const size_t end = text.find('[', start) + 1;
+  return !maskSecrets(text.substr(from, end - from), start - from).starts_with(process);
 }
 
 /// Processes that share a stream write into each other's lines, so a line can hold several messages.
@@ -128,8 +162,9 @@ void LogScanner::readLine(Line& line) {
     size_t start = process.empty() ? 0 : process.data() - rest.data();
     if (mayBeGlued(rest, start)) {
       const size_t known = collector_.knownEnd(process);
-      if (known > 0) start += process.size() - known;
-      if (known > 0) process.remove_prefix(process.size() - known);
+      const size_t glued = known > 0 ? process.size() - known : gluedBytes(rest.substr(0, start), process);
+      start += glued;
+      process.remove_prefix(glued);
     }
     constexpr size_t kLongestLauncherPrefix = 24;
     if (start > kLongestLauncherPrefix) {
@@ -138,7 +173,8 @@ void LogScanner::readLine(Line& line) {
       line.focus = 0;
       readOther(line);
     }
-    const std::string_view printer = hostIsSound ? process : std::string_view();
+    const std::string_view printer = hostIsSound && !hostMaySecret(rest, start, process) ? process : "";
+    const size_t own = process.empty() ? parsed->prefix.size() : start;
     line.process = -1;
     line.focus = start;
     line.message = parsed->message;
@@ -159,6 +195,7 @@ void LogScanner::readLine(Line& line) {
       parsed = parseNcclLine(rest);
     }
     readNccl(line, level, printer);
+    if (kept_) kept_->add(line.text, isLauncherPrefix(line.text.substr(0, own)) ? 0 : own, line.number);
   }
 }
 
@@ -193,15 +230,20 @@ void LogScanner::readOther(Line& line) {
   finder().find(line.text, found_);
   // PyTorch and nccl-tests repeat NCCL's last warning.
   const bool repeatsWarning = afterLastError_ || (!found_.empty() && contains(line.text, "NCCL failure"));
+  const uint64_t recognised = collector_.recognised();
   const std::string_view end = trim(line.text);
   afterLastError_ = end.ends_with("Last error:");
   if (end.starts_with("^C") || end.ends_with("^C")) collector_.note("interrupted", line);
   noteSigns(line, knowledge::kOther | (repeatsWarning ? knowledge::kRepeatedWarning : 0));
+  bool heading = begins(line.text, "[ncclprobe left out ");
   for (Subscriber& subscriber : subscribers_) {
     const auto phrase = std::ranges::lower_bound(found_, subscriber.first_phrase);
-    if (subscriber.wants_next || (phrase != found_.end() && *phrase < subscriber.end_phrase))
-      subscriber.wants_next = subscriber.reader->read(line, collector_);
+    const bool hasPhrase = phrase != found_.end() && *phrase < subscriber.end_phrase;
+    if (subscriber.wants_next || hasPhrase) subscriber.wants_next = subscriber.reader->read(line, collector_);
+    heading |= hasPhrase && subscriber.wants_next;
   }
+  if (kept_ && (heading || afterLastError_ || collector_.recognised() != recognised))
+    kept_->add(line.text, line.focus, line.number);
 }
 
 void LogScanner::noteSigns(Line& line, unsigned kinds, bool noteUnknown) {

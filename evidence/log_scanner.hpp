@@ -10,6 +10,7 @@
 #include "evidence/nccl_line.hpp"
 #include "evidence/phrase_finder.hpp"
 #include "evidence/readers/reader.hpp"
+#include "evidence/recognised_lines.hpp"
 #include "model/logs.hpp"
 
 namespace ncclprobe::evidence {
@@ -22,6 +23,8 @@ class LogScanner {
   /// `next` gives the text piece by piece, and nothing at its end. `rank` is that of the whole text, if known.
   void read(const std::string& name, const std::function<std::string_view()>& next, int rank = -1);
   void read(const std::string& name, std::string_view text, int rank = -1);
+  /// Reads a text, and returns those of its lines that a signature or a reader recognised, masked.
+  std::string readAndKeep(const std::string& name, const std::function<std::string_view()>& next);
   /// Reads one line whose line number is unknown.
   void readExcerpt(const std::string& name, std::string_view text, int rank);
   LogFacts finish();
@@ -38,6 +41,7 @@ class LogScanner {
 
   PhraseFinder& finder();
   void readLine(Line& line);
+  [[nodiscard]] bool hostMaySecret(std::string_view text, size_t start, std::string_view process) const;
   void readNccl(Line& line, LogLevel level, std::string_view process);
   void readOther(Line& line);
   void noteSigns(Line& line, unsigned kinds, bool noteUnknown = false);
@@ -47,6 +51,7 @@ class LogScanner {
   std::vector<Subscriber> subscribers_;
   std::optional<PhraseFinder> finder_;
   std::vector<size_t> found_;  ///< The phrases in the current line.
+  std::optional<RecognisedLines> kept_;
   uint64_t order_ = 0;
   bool afterLastError_ = false;
 };

@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "evidence/recording_files.hpp"
+#include "evidence/secrets.hpp"
 
 namespace ncclprobe::evidence {
 namespace {
@@ -30,7 +31,7 @@ ProcessCalls withNotes(ProcessCalls process, const ProcessNotes& notes, const st
   process.snapshot_time = notes.snapshot_time;
   process.stalled = notes.stalled;
   process.native_stack = notes.native_stack;
-  process.python_stack = notes.python_stack;
+  for (const std::string& frame : notes.python_stack) process.python_stack.push_back(maskSecrets(frame));
   process.pauses = notes.pauses;
   return process;
 }

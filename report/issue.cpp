@@ -68,7 +68,7 @@ std::string logsAnswer(const Evidence& evidence) {
   std::string text = fmt::format("Attached: `{}`. Start with its `{}`.\n\n", kBundleFile, kPageFile);
   if (evidence.attachments.empty()) return text + "No log was kept.\n\n";
   text += evidence.plan ? "These logs (`NCCL_DEBUG=INFO`) and topology dumps (`NCCL_TOPO_DUMP_FILE`) are in it:\n\n"
-                        : "The logs that were analyzed are in it, long ones without their middle:\n\n";
+                        : "These extracts of the analyzed logs are in it, and mark what they leave out:\n\n";
   Lines paths;
   for (const Attachment& file : firstOf(evidence.attachments, 32)) paths.push_back("evidence/" + file.path);
   return text + block(join(paths, "\n"));

@@ -7,6 +7,7 @@ import subprocess
 
 from .harness import ProbeTest
 from .reports import BUNDLE, SAMPLE, Page, chromium, grown, pack, sample, unpacked
+from .test_watch import ABSENT, KILL, ranks_of
 
 DOCUMENTS = {"report.json", "report.html", "ISSUE.md", "reproduce.sh"}
 SECTIONS = ["verdict", "topology", "p2p", "bandwidth", "progress", "trials", "stacks", "logs", "system"]
@@ -152,6 +153,32 @@ class Redaction(ReportTest):
             shared = self.opened(self.written(report, "--redact").folder / "out" / BUNDLE)
             self.assert_same_verdict(shared, original)
             self.assertEqual((shared["stages"], shared["ranks"][0]["host"]), (original["stages"], "host-1"))
+
+
+class Secrets(ReportTest):
+    def everything(self, out):
+        files = [path.read_bytes() for path in out.rglob("*") if path.is_file()]
+        return b"".join([*files, *unpacked(out).values()])
+
+    def test_only_recognised_lines_are_kept_unless_all_are_asked_for(self):
+        log = self.new_folder() / "job.log"
+        log.write_bytes(b"open sesame\nDB_PASS=hunter2\n" + LOG)
+        whole = self.written(log, "--include-logs")
+        self.assertIn("before you share", whole.stderr)
+        self.assertIn(b"open sesame", unpacked(whole.folder / "out")["evidence/inputs/1.log"])
+        self.assertNotIn(b"hunter2", self.everything(whole.folder / "out"))
+        for source in (log, whole.folder / "out" / BUNDLE):
+            out = self.written(source).folder / "out"
+            self.assertNotRegex(self.everything(out), b"sesame|hunter2")
+            self.assertIn(b"No route to host", unpacked(out)["evidence/inputs/1.log"])
+            self.assert_same_verdict(self.opened(out / BUNDLE), self.opened(log))
+        self.assertIn("needs --out", self.ncclprobe("analyze", log, "--include-logs").stderr)
+
+    def test_watch_keeps_nothing_that_the_job_was_given_or_printed(self):
+        job = ["sh", "-c", 'echo sesame; echo sesame >&2; exec "$@"', "sesame", *ranks_of(ABSENT)]
+        run = self.ncclprobe("watch", "--out", "out", *KILL, "--", *job, environment={"OPEN": "sesame"})
+        self.assertEqual(run.code, 124, run.output)
+        self.assertNotIn(b"sesame", self.everything(run.folder / "out"))
 
 
 class Diff(ReportTest):

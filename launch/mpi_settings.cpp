@@ -10,6 +10,16 @@
 namespace ncclprobe::launch {
 namespace {
 
+std::vector<std::string> allInterfaces(const std::filesystem::path& root) {
+  std::vector<std::string> names;
+  std::ifstream counters(root / "proc/net/dev");
+  for (std::string line; std::getline(counters, line);) {
+    const size_t colon = line.find(':');
+    if (colon != std::string::npos) std::istringstream(line.substr(0, colon)) >> names.emplace_back();
+  }
+  return names;
+}
+
 std::vector<std::string> defaultRouteInterfaces(const std::filesystem::path& root) {
   std::vector<std::string> names;
   std::ifstream routes(root / "proc/net/route");
@@ -48,15 +58,14 @@ std::vector<std::string> interfacesToAvoid(const std::filesystem::path& root) {
   const std::vector<std::string> routed = defaultRouteInterfaces(root);
   std::vector<std::string> names;
   std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator(root / "sys/class/net", error)) {
-    const std::string name = entry.path().filename();
+  for (const std::string& name : allInterfaces(root)) {
     // Open MPI takes a name for a prefix.
     if (std::ranges::any_of(routed, [&](const std::string& one) { return one.starts_with(name); })) continue;
     const bool bridge = std::ranges::any_of(kBridges, [&](const char* prefix) { return name.starts_with(prefix); });
     // Without a default route, nothing shows that the hosts have a second network.
-    if (bridge || (!routed.empty() && exists(entry.path() / "device/infiniband", error))) names.push_back(name);
+    if (bridge || (!routed.empty() && exists(root / "sys/class/net" / name / "device/infiniband", error)))
+      names.push_back(name);
   }
-  std::ranges::sort(names);
   return names;
 }
 

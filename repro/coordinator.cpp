@@ -68,6 +68,8 @@ class Probe : public Experiments {
   void record(Stage stage, const StageResult& result) {
     evidence_.stages[name(stage)] = result.outcome;
     if (!result.encoded.empty()) evidence_.stage_results[name(stage)] = result.encoded;
+    // The observer writes to a disk, which can block for good.
+    if (isFailure(result.outcome) && diagnosis::diagnose(evidence_).status == Status::Failed) onStatus_(Status::Failed);
     onStatus_(observer_.stageEnded(stage, result.summary, since(stageStart_), evidence_));
     worst_.keep(evidence_);  // The progress line has shown this cycle's own result.
     stageStart_ = now();

@@ -51,7 +51,11 @@ class Agent {
       }
       for (const launch::Message& message : router_.commands().takeAll()) {
         heardAt = time;
-        execute(decode<Command>(message.bytes));
+        try {
+          execute(decode<Command>(message.bytes));
+        } catch (const std::exception& error) {  // A host can run out of threads, for example.
+          router_.notify({.kind = EventKind::Unable, .text = fmt::format("cannot go on: {}", error.what())});
+        }
       }
       if (exiting_) break;
       if (signalledAt && time - *signalledAt > kWaitAfterSignal) {

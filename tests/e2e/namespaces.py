@@ -60,13 +60,15 @@ class Cluster:
         rules = f"table ip filter {{ chain input {{ type filter hook input priority 0; {match} drop; }}; }}"
         subprocess.run([*self.inside(host), "nft", "-f", "-"], input=rules, text=True, check=True)
 
-    def mpirun(self, ranks_per_host, command):
+    def mpirun(self, ranks_per_host, command, choose_network=True):
         settings = {
             "plm_rsh_agent": self.agent,
             "oob_tcp_if_include": f"{SUBNET}.0/24",
             "btl_tcp_if_include": f"{SUBNET}.0/24",
             "pml": "ob1",
         }
+        if not choose_network:
+            del settings["btl_tcp_if_include"], settings["pml"]
         flags = [word for key, value in settings.items() for word in ("--mca", key, value)]
         slots = ",".join(f"{host}:{ranks_per_host}" for host in self.hosts)
         count = ranks_per_host * len(self.hosts)

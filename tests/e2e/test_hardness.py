@@ -1,15 +1,17 @@
 """Whatever happens to the probe itself, it ends, tells the truth and leaves nothing running."""
 
+import fcntl
 import json
 import os
 import resource
 import shutil
 import signal
 import subprocess
+import tempfile
 
-from .harness import BUILD, PROBE, ProbeTest, wait_for
+from .harness import BUILD, PROBE, ProbeTest, mpi_kind, wait_for
 from .machines import lay_out
-from .namespaces import require_namespaces
+from .namespaces import Cluster, require_namespaces
 
 STAGES = ["preflight", "p2p", "init", "collective"]
 SABOTAGE = BUILD / "tests" / "programs" / "libsabotage.so"
@@ -143,7 +145,39 @@ class SickHosts(HardnessTest):
         self.assertLess(len(log), 1 << 20)
 
 
+class Mpi(ProbeTest):
+    def test_it_avoids_a_bridge_of_containers_unless_the_site_chose_its_interfaces(self):
+        require_namespaces()
+        if mpi_kind() != "openmpi4":
+            self.skipTest("the hosts are started with Open MPI 4's flags")
+        folder = self.enterContext(tempfile.TemporaryDirectory())
+        bridge = ["link add docker0 type veth peer name guest", "addr add 172.17.0.1/16 dev docker0"]
+        cluster = Cluster(self.addCleanup, folder, 2, [*bridge, "link set docker0 up", "link set guest up"])
+        probe = ["OMPI_MCA_btl_base_verbose=100", PROBE, "--simulate", "healthy", "--out", "out"]
+        site = self.new_folder() / "site.conf"
+        for settings in ("", "btl_tcp_if_include = eth0"):
+            site.write_text(settings + "\n")
+            launch = cluster.mpirun(1, ["env", f"OMPI_MCA_mca_base_param_files={site}", *probe], choose_network=False)
+            run = self.start(["env", "-u", "OMPI_MCA_btl_tcp_if_include", *launch]).finish()
+            self.assert_verdict(run, "healthy")
+            self.assertIn("path from 10.77.0.1", run.stderr)
+            self.assertNotIn("path from 172.17.0.1", run.stderr)
+
+
 class Disks(ProbeTest):
+    def test_output_that_nobody_reads_does_not_change_the_exit_code(self):
+        for flags, code in ((["--simulate", "no-gpu=1", "--budget", "10"], 2), (["--frobnicate"], 3)):
+            reader, writer = os.pipe()
+            if code == 2:
+                os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+                self.addCleanup(os.close, reader)
+            else:
+                os.close(reader)
+            self.addCleanup(os.close, writer)
+            self.assertEqual(
+                subprocess.call([PROBE, *flags], cwd=self.new_folder(), stdout=writer, stderr=writer, timeout=60), code
+            )
+
     def on_own_disk(self, options, prepare, *arguments):
         """Runs in a tmpfs that is also the temporary folder, and prints what is left there."""
         require_namespaces()

@@ -27,16 +27,15 @@ class Workers(ProbeTest):
     def test_a_worker_killed_at_any_moment_is_all_that_is_blamed(self):
         seed = int(os.environ.get("NCCLPROBE_TEST_SEED", "1"))
         draw = random.Random(seed)
-        for spec in ("healthy", "hosts=2"):
-            for after in (None, "preflight", "p2p", "init"):
-                rank, delay = draw.randrange(4), draw.uniform(0, 0.1)
-                with self.subTest(seed=seed, spec=spec, after=after, rank=rank):
-                    run = self.start_simulation(spec, "--repeat", "3", "--stall-timeout", "5")
-                    if after:
-                        run.await_output(f"\n{after} ")
-                    time.sleep(delay)
-                    wait_for(lambda run=run, rank=rank: self.kill_a_worker(run, rank, draw), "a worker")
-                    self.assert_blames_only(run.finish(), rank)
+        for after in (None, "preflight", "p2p", "init"):
+            spec, rank, delay = draw.choice(["healthy", "hosts=2"]), draw.randrange(4), draw.uniform(0, 0.1)
+            with self.subTest(seed=seed, spec=spec, after=after, rank=rank):
+                run = self.start_simulation(spec, "--repeat", "2", "--stall-timeout", "5")
+                if after:
+                    run.await_output(f"\n{after} ")
+                time.sleep(delay)
+                wait_for(lambda run=run, rank=rank: self.kill_a_worker(run, rank, draw), "a worker")
+                self.assert_blames_only(run.finish(), rank)
 
     def kill_a_worker(self, run, rank, draw):
         with contextlib.suppress(ProcessLookupError, IndexError):

@@ -28,11 +28,12 @@ TEST(MpiSettings, AvoidBridgesAndRdmaPortsButNeverTheDefaultRoute) {
   namespace fs = std::filesystem;
   using Names = std::vector<std::string>;
   const fs::path root = fs::temp_directory_path() / ("ncclprobe-interfaces-" + std::to_string(getpid()));
-  for (const char* folder :
-       {"lo", "docker0", "eno1", "ib0/device/infiniband", "eth1/device/infiniband", "eth10/device/infiniband"})
-    create_directories(root / "sys/class/net" / folder);
-  EXPECT_EQ(interfacesToAvoid(root), Names{"docker0"});
+  for (const char* port : {"ib0", "eth1", "eth10"})
+    create_directories(root / "sys/class/net" / port / "device/infiniband");
   create_directories(root / "proc/net");
+  std::ofstream(root / "proc/net/dev")
+      << " face |bytes\n    lo: 0\ndocker0: 0\n  eno1: 0\n ib0: 0\n eth1: 0\n eth10: 0\n";
+  EXPECT_EQ(interfacesToAvoid(root), Names{"docker0"});
   std::ofstream(root / "proc/net/route") << "Iface\tDestination\nib0\t0000000A\neth10\t00000000\n";
   EXPECT_EQ(interfacesToAvoid(root), (Names{"docker0", "ib0"}));
   remove_all(root);

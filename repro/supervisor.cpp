@@ -5,6 +5,7 @@
 #include <cstring>
 #include <thread>
 
+#include "base/console.hpp"
 #include "repro/workers/agent.hpp"
 
 namespace ncclprobe::repro {
@@ -18,7 +19,7 @@ constexpr Seconds kLingerAlone{1.5};
 
 /// Threads may be stuck in MPI or on a disk, so no destructor gets to wait for them.
 [[noreturn]] void leave(int exitCode) {
-  std::fflush(nullptr);
+  drainConsole();
   std::_Exit(exitCode);
 }
 
@@ -86,9 +87,9 @@ void supervise(const ProbeSetup& setup, Observer& observer) {
   const Seconds contactTimeout = deadlinesFor(setup.plan, world.size).contact * 1.25;
   const Shutdown shutdown = runAgent(router, signals, exitTimer, setup.commands, setup.environment, contactTimeout);
 
+  drainConsole();  // A slow reader has until the budget ends. The timer has the verdict's exit code by now.
   exitTimer.exitWithin(kEndingCap);
   if (shutdown.alone) observer.leftAlone(*shutdown.alone, shutdown.folder);
-  std::fflush(nullptr);
   if (!shutdown.together) std::this_thread::sleep_for(kLingerAlone);
   const bool finished = shutdown.together && messenger->finish(kLeaveTogetherCap);
   // MPICH disconnects from its launcher in an exit handler. Without that, the launcher kills the other ranks.

@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "base/text.hpp"
 #include "knowledge/causes.hpp"
 #include "model/topology.hpp"
 
@@ -33,6 +34,10 @@ struct Charge {
     return finding.links.empty() || std::ranges::any_of(finding.links, isEnd);
   }
 
+  [[nodiscard]] bool names(const Link& link) const {
+    return isHere(link[0]) && std::ranges::count(finding.links, link) > 0;
+  }
+
   [[nodiscard]] bool blamesAny(const std::vector<int>& ranks) const {
     return std::ranges::any_of(ranks, [&](int rank) { return blames(rank); });
   }
@@ -54,11 +59,18 @@ bool driverAgrees(const Charge& charge) {
   });
 }
 
-/// With no other rank to compare it to, one timeout shows nothing.
-bool failedAlone(const Charge& charge) {
+/// A worker's message ends in CUDA's name for the error. These two can come from any call.
+bool cudaBlamesHardware(const RankGroup& group) {
+  return contains(group.message, "cudaErrorECCUncorrectable") ||
+         contains(group.message, "cudaErrorNvlinkUncorrectable");
+}
+
+/// One timeout of a lone GPU shows nothing.
+bool gpuFailedAlone(const Charge& charge) {
   const auto showsIt = [&](const Incident& incident) {
-    return incident.at.activity == Activity::OpenDevice && incident.outcome != Outcome::Hang && failedOnGpu(incident) &&
-           !incident.groups.empty() && charge.blamesAny(incident.groups.front().ranks);
+    if (incident.groups.empty() || !charge.blamesAny(incident.groups.front().ranks)) return false;
+    return cudaBlamesHardware(incident.groups.front()) ||
+           (incident.at.activity == Activity::OpenDevice && incident.outcome != Outcome::Hang && failedOnGpu(incident));
   };
   const Evidence& evidence = charge.report.evidence;
   return driverAgrees(charge) || std::ranges::any_of(evidence.incidents, showsIt) ||
@@ -80,21 +92,27 @@ bool failedInGroups(const Charge& charge) {
 /// default it takes no peer path through a CPU.
 bool cutsOffGpu(const Charge& charge, int rank, size_t end) {
   const Topology topology(charge.report.evidence);
+  size_t failed = 0;
+  bool untested = false;
   bool nearLinkFails = false;
   for (const LinkResult& result : charge.report.evidence.links) {
-    if (result.link.at(end) != rank || result.outcome == Outcome::NotApplicable) continue;
+    if (result.link.at(end) != rank) continue;
+    untested = untested || result.untested();
+    if (result.untested() || result.outcome == Outcome::NotApplicable) continue;
     if (result.outcome != Outcome::Corrupt) return false;
+    ++failed;
     const Distance distance = topology.distanceBetween(result.link[0], result.link[1]);
-    nearLinkFails = nearLinkFails || (distance != Distance::Phb && distance != Distance::Sys);
+    nearLinkFails =
+        nearLinkFails || (charge.names(result.link) && distance != Distance::Phb && distance != Distance::Sys);
   }
-  return nearLinkFails;
+  return nearLinkFails && (!untested || failed > 1);
 }
 
 bool linksFailed(const Charge& charge) {
   const Evidence& evidence = charge.report.evidence;
   const auto anyLink = [&](Outcome outcome) {
     return std::ranges::any_of(evidence.links, [&](const LinkResult& result) {
-      return result.outcome == outcome && charge.isHere(result.link[0]);
+      return result.outcome == outcome && charge.names(result.link);
     });
   };
   const Trial* failure = evidence.firstFailure();
@@ -131,8 +149,8 @@ struct HardwareFault {
 constexpr auto kHardwareFaults = std::to_array<HardwareFault>({
     {"gpu-hardware", [](const Charge&) { return true; }},
     {"gpus-missing", gpusAreGone},
-    {"gpu-failed", failedAlone},
-    {"gpu-wedged", failedAlone},
+    {"gpu-failed", gpuFailedAlone},
+    {"gpu-wedged", gpuFailedAlone},
     {"p2p-broken", linksFailed},
     {"gpu-at-fault", failedInGroups},
     {"link-at-fault", failedInGroups},
@@ -142,10 +160,14 @@ constexpr auto kHardwareFaults = std::to_array<HardwareFault>({
 }  // namespace
 
 bool isHardwareFault(const Report& report, const Finding& finding, const std::string& host) {
+  const Charge charge{report, finding, host};
+  // The driver's own word on a GPU settles what one hang or error could not.
+  if (finding.confidence != Confidence::Proven)
+    return knowledge::isAbout(finding, "gpu-failed") && driverAgrees(charge);
   // Only a probe's report has records of tests to check. One that was cut down and lost them shows no fault.
   const bool probed = report.evidence.plan || !report.omitted.empty();
   return std::ranges::any_of(kHardwareFaults, [&](const HardwareFault& row) {
-    return knowledge::isAbout(finding, row.cause) && (!probed || row.shown({report, finding, host}));
+    return knowledge::isAbout(finding, row.cause) && (!probed || row.shown(charge));
   });
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <set>
 
@@ -39,7 +40,8 @@ bool isNodeName(const std::string& text) {
 /// Whether all that the finding saw on this host is a process that died or stopped, or a start that had not yet come to
 /// the GPU. That says nothing about the host.
 bool concernsProcessOnly(const Evidence& evidence, const Finding& finding, const std::string& host) {
-  if (knowledge::isAbout(finding, "rank-crashed") || knowledge::isAbout(finding, "rank-frozen")) return true;
+  constexpr auto kOfProcess = std::to_array<knowledge::CauseId>({"rank-crashed", "rank-frozen", "worker-failed"});
+  if (std::ranges::any_of(kOfProcess, [&](auto cause) { return knowledge::isAbout(finding, cause); })) return true;
   if (!evidence.plan || (evidence.links.empty() && evidence.incidents.empty())) return false;
   const auto here = [&](int rank) { return std::ranges::count(evidence.hostsOf({rank}), host) > 0; };
   if (knowledge::isAbout(finding, "p2p-broken")) {
@@ -59,7 +61,8 @@ bool standsOut(const Report& report, const Finding& finding, const std::string& 
   // An explanation that is only likely names a property of a host, and a working host may have it too.
   const bool shown = finding.confidence == Confidence::Proven ||
                      (finding.confidence == Confidence::Likely && finding.explains.empty());
-  if (!isFault(finding) || !shown) return false;
+  if (!isFault(finding)) return false;
+  if (!shown) return isHardwareFault(report, finding, host);
   const bool some = finding.hosts.size() < allHosts;
   // Other faults of the fabric name the ranks that noticed them.
   if (finding.scope == Scope::Fabric)
@@ -153,8 +156,7 @@ const Finding* findingToDrainFor(const Report& report, const std::string& host, 
   const HostFacts* facts = report.evidence.findHost(own);
   if (facts != nullptr && facts->uptime_seconds.value_or(bootGrace.count()) < bootGrace.count()) return nullptr;
   for (const Finding& finding : report.verdict.findings) {
-    if (isFault(finding) && finding.confidence == Confidence::Proven && liesIn(report.evidence, finding, own) &&
-        isHardwareFault(report, finding, own))
+    if (isFault(finding) && liesIn(report.evidence, finding, own) && isHardwareFault(report, finding, own))
       return &finding;
   }
   return nullptr;

@@ -123,6 +123,9 @@ TEST(Draining, TakesALoneGpuOnlyForWhatItsOwnWorkShowed) {
   Report report = probed("gpu-failed");
   report.evidence.incidents = {incidentOf(Outcome::Corrupt, Activity::OpenDevice, Phase::Completed)};
   EXPECT_TRUE(drains(report));
+  report.evidence.incidents = {incidentOf(Outcome::Error, Activity::OpenDevice, Phase::Calling)};
+  report.evidence.incidents[0].groups[0].message = "cudaSetDevice: uncorrectable ECC (cudaErrorECCUncorrectable)";
+  EXPECT_TRUE(drains(report));
   report.evidence.incidents[0].groups[0].ranks = {0};
   EXPECT_FALSE(drains(report));
 }
@@ -135,6 +138,8 @@ TEST(Draining, TakesATimeoutOnlyWithTheDriversWordOnThatGpu) {
     EXPECT_FALSE(drains(report));
     report.verdict.findings[1].ranks = {2};
     EXPECT_TRUE(drains(report));
+    report.verdict.findings[0].confidence = Confidence::Suspect;
+    EXPECT_EQ(drains(report), std::string(id) == "gpu-failed");
     report.verdict.findings[1].confidence = Confidence::Suspect;
     EXPECT_FALSE(drains(report));
   }
@@ -158,6 +163,7 @@ TEST(Draining, TakesACulpritOnlyIfItFailedWithDataUnderWay) {
 /// Rank 2 has links to ranks 3 and 4, which are on elm too.
 Report withLinks(Outcome toThree, Outcome toFour) {
   Report report = probed("p2p-broken");
+  report.verdict.findings[0].links = {{2, 3}, {2, 4}};
   report.evidence.ranks.push_back({.rank = 4, .host = "elm"});
   report.evidence.links = {{{2, 3}, toThree}, {{2, 4}, toFour}, {{3, 4}, Outcome::Pass}, {{4, 3}, Outcome::Pass}};
   return report;
@@ -171,6 +177,7 @@ TEST(Draining, WithoutNcclSparesALinkThatNcclCouldAvoid) {
   report.evidence.plan.value().stages = {Stage::Preflight, Stage::P2p};
   EXPECT_TRUE(drains(report));
   EXPECT_TRUE(drains(withLinks(Outcome::Corrupt, Outcome::Corrupt)));
+  EXPECT_FALSE(drains(withLinks(Outcome::Corrupt, Outcome::NotApplicable)));
 }
 
 TEST(Draining, TakesACopyThatHangsOrFailsOnlyIfNcclFailsToo) {
@@ -201,6 +208,7 @@ TEST(Draining, TakesMissingGpusOnlyIfTheBusOrTheDriverLacksThem) {
 TEST(NodesToExclude, SparesTheHostOfAProcessThatDiedOrStartedSlowly) {
   EXPECT_EQ(nodesToExclude(probed("rank-crashed")), Names{});
   EXPECT_EQ(nodesToExclude(probed("rank-frozen")), Names{});
+  EXPECT_EQ(nodesToExclude(probed("worker-failed")), Names{});
   EXPECT_EQ(nodesToExclude(withLinks(Outcome::Crash, Outcome::Pass)), Names{});
   Report report = probed("gpu-failed");
   report.evidence.incidents = {incidentOf(Outcome::Hang, Activity::LoadNccl, Phase::Calling)};

@@ -6,7 +6,7 @@ import shlex
 import unittest
 
 from .harness import BUILD, PROBE, ProbeTest, mpi_kind, wait_for
-from .machines import lay_out, write
+from .machines import lay_out
 from .slurm import SCRIPTS, Slurm, full_disk
 
 GUARD = SCRIPTS / "ncclprobe-guard"
@@ -253,17 +253,22 @@ class Hooks(SlurmTest):
     def test_software_and_slow_starts_drain_nothing(self):
         self.configure("crash,transport=p2p,version=2.27.7", "--no-bisect")
         self.assert_left_alone(self.health_check(), "failed")
-        self.configure("hang,stage=init,rank=1", "--init-timeout", "2", "--no-bisect")
+        self.configure("hang,stage=init,rank=1", "--budget", "10")
         self.assert_left_alone(self.health_check(), "failed")
         self.configure("corrupt,stage=p2p,link=0-3", "--nccl-lib", "/none")
         self.assertEqual((self.health_check().code, self.slurm.reason("gpu2")), (0, "none"))
 
-    def test_a_node_is_not_drained_while_it_boots(self):
+    def test_a_node_that_boots_before_its_fabric_manager_is_not_drained(self):
+        self.install("health", "ncclprobe-health-check")
+        self.configure(f"machine={lay_out(self.new_folder(), 'booting-node')}", "-g2", more="expect_gpus=8")
+        self.slurm.boot("gpu2")
+        self.assertEqual((self.saved("gpu2/health-check")["status"], self.slurm.reason("gpu2")), ("untested", "none"))
+
+    def test_a_fault_drains_only_after_the_grace_time_of_a_boot(self):
         self.install("health", "ncclprobe-health-check")
         for uptime, setting, reason in [(20, "", "^none$"), (20, "boot_grace=10", "lost$"), (9000, "", "lost$")]:
             with self.subTest(uptime=uptime, setting=setting):
-                machine = lay_out(self.new_folder(), "rtx-a5000-iommu", sockets=[2])
-                write(machine / "proc/uptime", f"{uptime} 0")
+                machine = lay_out(self.new_folder(), "rtx-a5000-iommu", sockets=[2], uptime=uptime)
                 self.configure(f"{LOST_P2P};machine={machine}", "-g2", "--no-bisect", more=setting)
                 self.slurm.boot("gpu2")
                 self.assertEqual(self.saved("gpu2/health-check")["status"], "failed")

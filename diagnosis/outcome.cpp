@@ -6,6 +6,8 @@
 #include "diagnosis/detectors/host/startup.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
 #include "diagnosis/failure.hpp"
+#include "diagnosis/link_faults.hpp"
+#include "diagnosis/missing_kernels.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
@@ -20,8 +22,7 @@ bool runFailed(const Evidence& evidence) {
   const bool passed = collectivesPassed(evidence);
   // A worker that only reads the host is not under test, and NCCL may do without a link whose raw copies fail.
   const auto counts = [&](const Incident& incident) {
-    const bool onLink = incident.stage == Stage::P2p && anyCopyFailed(evidence) && !workerStopped(incident);
-    return incident.at.activity != Activity::Inspect && !(onLink && passed);
+    return incident.at.activity != Activity::Inspect && !isAboutLinks(evidence, incident) && !lacksKernels(incident);
   };
   const auto stageFailed = [](const auto& stage) { return !testsGpus(Stage(stage.first)) && isFailure(stage.second); };
   const bool stalledOnce = neverCameBack(evidence) && evidence.firstFailure() != nullptr &&
@@ -29,7 +30,7 @@ bool runFailed(const Evidence& evidence) {
   return (evidence.firstFailure() != nullptr && !stalledOnce) || std::ranges::any_of(evidence.incidents, counts) ||
          std::ranges::any_of(evidence.stages, stageFailed) ||
          std::ranges::count(evidence.trials, Outcome::Corrupt, &Trial::outcome) > 0 ||
-         (!passed && (anyCopyFailed(evidence) || anyGpuLost(evidence))) || startupFailed(evidence) ||
+         (!passed && (usedCopyFailed(evidence) || anyGpuLost(evidence))) || startupFailed(evidence) ||
          !evidence.unkillable_ranks.empty() || (evidence.replay && !evidence.replay->faults.empty());
 }
 
@@ -39,7 +40,10 @@ Status statusOfRun(const Evidence& evidence) {
       !ranksWithoutNccl(evidence).empty() ||
       (!evidence.trials.empty() && evidence.trials.front().outcome == Outcome::NotApplicable))
     return Status::Untested;
-  const auto flawed = [](const auto& stage) { return isFailure(stage.second) || stage.second == Outcome::Slow; };
+  // Slow raw copies count only through their findings, since NCCL may not use those links.
+  const auto flawed = [](const auto& stage) {
+    return isFailure(stage.second) || (stage.second == Outcome::Slow && stage.first != name(Stage::P2p));
+  };
   return std::ranges::any_of(evidence.stages, flawed) ? Status::Degraded : Status::Healthy;
 }
 

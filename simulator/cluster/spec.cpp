@@ -72,7 +72,10 @@ void rejectImpossible(const Fault& fault) {
   if (fault.stage == FaultStage::Init && (tuned || fault.min_bytes > 0 || fault.effect == Effect::Corrupt)) {
     reject("stage=init moves no data, so corrupt, proto, algo and min-bytes cannot apply");
   }
-  const bool otherTransport = fault.transport.value_or(Transport::P2p) != Transport::P2p;
+  const bool otherTransport =
+      fault.transport.value_or(Transport::P2p) != Transport::P2p && fault.transport != Transport::Shm;
+  if (fault.stage == FaultStage::P2p && fault.transport == Transport::Shm && fault.link)
+    reject("stage=p2p,transport=shm is a copy between a GPU and its host, so it has no link");
   if (fault.stage == FaultStage::P2p && (tuned || otherTransport || fault.version || fault.min_ranks > 2)) {
     reject("stage=p2p is a raw copy between two GPUs: it has no proto, algo, version or other transport");
   }

@@ -2,7 +2,7 @@
 
 import shutil
 
-from .harness import ProbeTest
+from .harness import ProbeTest, mpirun
 from .machines import describe, lay_out
 
 XID = "4,1,86399000000,-;NVRM: Xid (PCI:0000:11:00): 149, NETIR {} XC0 i0 Link 03"
@@ -13,10 +13,11 @@ class MachineTest(ProbeTest):
         """Each of `hosts` holds that host's own changes."""
         root = self.new_folder()
         for number, own in enumerate(hosts):
-            lay_out(root / f"simhost{number}", machine, **changes | own)
+            lay_out(root / f"simhost{number}" if number else root, machine, **changes | own)
         ranks = len(hosts) * (gpus or sum(describe(machine)["sockets"]))
         spec = ";".join(filter(None, [f"hosts={len(hosts)};machine={root}", faults]))
-        return self.simulate(spec, "-e", "64K", "--stall-timeout", "5", *arguments, ranks=ranks)
+        flags = ["--simulate", spec, "--out", "out", "-b", "64K", "-e", "64K", *arguments]
+        return self.start(mpirun(ranks, flags)).finish()
 
     def drained(self, run):
         hosts = [host["name"] for host in run.report["hosts"]]
@@ -34,7 +35,7 @@ class MachineTest(ProbeTest):
 
 class NvSwitchServer(MachineTest):
     def test_sound_with_its_storage_ports_unplugged(self):
-        run = self.probe("dgx-h100", "", "--expect-gpus", "8", "--expect-rdma-ports", "10", "-e", "64M", "-b", "64M")
+        run = self.probe("dgx-h100", "", "--expect-gpus", "8", "--expect-rdma-ports", "10")
         self.assert_sound(run)
         self.assertIn("12 RDMA ports went untested", run.stdout)
 

@@ -100,6 +100,10 @@ std::string describeUntested(const TestedHost& tested) {
   return join(parts, " or ");
 }
 
+bool seesTooFew(const RankFacts* rank) {
+  return rank->hasGpu() && rank->identity.visible_gpus < rank->identity.process.gpus_asked;
+}
+
 bool hidesGpus(const TestedHost& tested) {
   return tested.ranks.front()->identity.visible_gpus < std::ssize(tested.host.gpus);
 }
@@ -108,13 +112,12 @@ Candidates gpusHidden(const Evidence& evidence) {
   Candidates found = onEachHost(evidence, [](const TestedHost& tested) -> MaybeCandidate {
     MaybeCandidate finding;
     for (const RankFacts* rank : tested.ranks) {
-      if (!rank->hasGpu() || rank->identity.visible_gpus >= rank->identity.process.gpus_asked) continue;
+      if (!seesTooFew(rank)) continue;
       if (!finding) finding = warning("CUDA_VISIBLE_DEVICES names more GPUs than CUDA shows", {describeVisible(*rank)});
       finding->ranks.push_back(rank->rank);
     }
-    if (finding || !hidesGpus(tested)) return finding;
     const std::string untested = describeUntested(tested);
-    if (untested.empty()) return {};
+    if (finding || untested.empty() || !hidesGpus(tested)) return finding;
     return note("not every GPU is visible to CUDA, and no rank tested " + untested,
                 {describeVisible(*tested.ranks.front())});
   });
@@ -131,7 +134,9 @@ Candidates gpusUntested(const Evidence& evidence) {
   return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
     const std::string untested = describeUntested(tested);
     const bool counts = gpusInUse(tested) < expected && gpusVisible(tested) >= expected;
-    if (untested.empty() || (hidesGpus(tested) && !counts)) return {};
+    // If CUDA shows all that it was asked for, the note about hidden GPUs names them.
+    const bool named = hidesGpus(tested) && std::ranges::none_of(tested.ranks, seesTooFew);
+    if (untested.empty() || (named && !counts)) return {};
     Candidate finding = note("no rank tested " + untested);
     if (gpusInUse(tested) >= gpusVisible(tested))
       finding.fix = "none needed if they belong to other jobs; otherwise compare lspci with nvidia-smi -L";

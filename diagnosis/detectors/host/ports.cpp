@@ -82,7 +82,7 @@ std::string shortfall(const TestedHost& tested, std::string_view layer, const st
 }
 
 MaybeCandidate oddPorts(const TestedHost& tested, const RatesByLayer& usual) {
-  Candidate finding = note("an InfiniBand or RoCE port is down, or slower than on the other hosts,");
+  Candidate finding = note("an RDMA port is down, missing or slower than on the other hosts,");
   finding.fix = "compare ibstat with another host's; if that port should be the same, check its cable and switch port";
   for (const auto& [layer, rates] : usual) {
     const std::string line = shortfall(tested, layer, rates);
@@ -112,6 +112,21 @@ std::vector<std::string> inactivePorts(const HostFacts& host) {
     if (!port.active()) lines.push_back(fmt::format("{} is {}", nameOfPort(port), port.state));
   }
   return lines;
+}
+
+MaybeCandidate portsLeftOut(const TestedHost& tested) {
+  std::vector<std::string> lines = inactivePorts(tested.host);
+  const std::vector<const IbPort*> allowed = portsAllowed(tested);
+  for (const IbPort& port : tested.host.rdma.ports) {
+    if (port.active() && std::ranges::count(allowed, &port) == 0)
+      lines.push_back(nameOfPort(port) + " is left out by NCCL's settings");
+  }
+  if (lines.empty()) return {};
+  Candidate finding =
+      note(fmt::format("{} went untested ({})", counted(lines.size(), "RDMA port"), describeList(lines, 2)),
+           {describeList(lines, lines.size())});
+  finding.fix = "none needed if your job does not use them";
+  return finding;
 }
 
 }  // namespace
@@ -149,8 +164,8 @@ Candidates rdmaUntested(const Evidence& evidence) {
   return onEachHost(evidence, [](const TestedHost& tested) -> MaybeCandidate {
     const std::vector<IbPort>& ports = tested.host.rdma.ports;
     const std::vector<std::string> inactive = inactivePorts(tested.host);
-    if (ports.empty() || (!tested.alone && inactive.empty())) return {};
-    if (!tested.alone) return note(fmt::format("inactive RDMA ports were not tested ({})", describeList(inactive)));
+    if (ports.empty()) return {};
+    if (!tested.alone) return portsLeftOut(tested);
     return note(fmt::format("with one host, {} went untested{}", counted(ports.size(), "RDMA port"),
                             inactive.empty() ? "" : " (" + describeList(inactive) + ")"));
   });

@@ -302,6 +302,9 @@ TEST(HostDetectors, PortsAreComparedByCountAndRateAndNotByName) {
   Evidence leftOut = rails({{400, 400}, {400, 0}});
   leftOut.ranks[1].settings["NCCL_IB_HCA"] = "^=mlx5_1";
   EXPECT_EQ(summary(leftOut, "ib-link"), "none");
+  leftOut.hosts[1].rdma.ports[1].state = "ACTIVE";
+  EXPECT_EQ(findingOf(leftOut, "rdma-untested").title,
+            "1 RDMA port went untested (mlx5_1:1 is left out by NCCL's settings) on node1");
 
   Evidence storage = rails({{400, 100}, {400, 0}});
   for (HostFacts& host : storage.hosts) host.rdma.ports[1].roce = true;

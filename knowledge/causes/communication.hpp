@@ -12,8 +12,8 @@ inline constexpr auto kCommunicationCauses = std::to_array<Cause>({
      "on bare metal, boot with the IOMMU off or iommu=pt and turn ACS off in the BIOS; if it still fails, try another "
      "driver and send this report to the server vendor"},
     {"p2p-slow", Scope::Link, "Copies between GPUs are slow",
-     "A direct copy, measured alone, reaches less than half the speed of one staged through host memory, or far less "
-     "than like links do.",
+     "A direct copy, measured alone, reaches less than half the speed of one staged through host memory, a tenth of "
+     "its rated speed, or far less than like links do. On a link that NCCL does not use, this is a note.",
      "update the BIOS and turn ACS off in it; until then, compare your job's speed with NCCL_P2P_DISABLE=1"},
     {"p2p-unavailable", Scope::Link, "Some GPU pairs were not tested directly",
      "Many machines have no peer access between some GPUs, and NCCL then goes through host memory. A pair whose GPUs "

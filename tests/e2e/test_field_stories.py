@@ -29,7 +29,7 @@ class BrokenPeerCopies(StoryTest):
     def test_acs_is_named_if_it_can_be_read_and_cleared_only_then(self):
         for acs, confidence in ((0x1D, "likely"), (None, "suspect"), (0x01, None)):
             with self.subTest(acs=acs):
-                host = {"acs": acs, "iommu": "identity"}
+                host = {"acs": acs, "iommu": "identity", "environment": {"NCCL_P2P_LEVEL": "SYS"}}
                 run = self.tell("rtx-a5000-iommu", "corrupt,transport=p2p", "--stages", "p2p", **host)
                 self.assertEqual((run.finding["cause"] or {}).get("confidence"), confidence, run.output)
 

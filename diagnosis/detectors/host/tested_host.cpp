@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "diagnosis/failure.hpp"
+#include "diagnosis/link_faults.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -17,9 +18,10 @@ constexpr size_t kMostHostsDescribed = 3;
 
 /// Names the finding that a cause on a host would explain.
 CauseId leadingSymptom(const Evidence& evidence) {
-  if (anyCopyFailed(evidence) && !collectivesPassed(evidence)) return "p2p-broken";
+  if (usedCopyFailed(evidence) && !collectivesPassed(evidence)) return "p2p-broken";
   const Trial* failure = evidence.firstFailure();
-  if (failure == nullptr) return "gpu-failed";
+  if (failure == nullptr)
+    return failureShows(evidence, {"out-of-memory", "device-busy"}) ? "worker-failed"_cause : "gpu-failed"_cause;
   for (const knowledge::Cause& row : knowledge::kCauses) {
     const auto cause = row.symptom ? CauseId::find(row.id) : std::nullopt;
     if (cause && curedAs(evidence, *cause) != nullptr) return *cause;

@@ -2,6 +2,7 @@ import os
 import re
 import shlex
 import signal
+import time
 
 from e2e.harness import PROBE
 
@@ -58,7 +59,7 @@ class Faults(GpuTest):
         run = self.probe("-e", "1M", "--init-timeout", "8", environment=SOCKETS, per_rank={1: {"NCCL_PROTO": "Simple"}})
         self.assert_verdict(run, "failed", "settings-differ")
         self.assertEqual(run.finding["ranks"], [1])
-        self.assert_workaround(run, {"NCCL_PROTO": None})
+        self.assert_workaround(run, {"NCCL_PROTO": "Simple"})
 
     def test_differing_versions(self):
         if not OLD_NCCL:
@@ -82,6 +83,20 @@ class Faults(GpuTest):
         os.kill(run.workers(2)[0].pid, signal.SIGSTOP)
         self.assert_verdict(self.show(run.finish()), "failed", "rank-frozen")
         self.assertEqual(run.finding["ranks"], [2])
+
+    def test_a_worker_that_is_killed_during_the_copies_breaks_no_link(self):
+        """Eight ranks that take turns on one GPU need long enough for their copies that the kill falls among them."""
+        for victim, delay in ((0, 0), (5, 0.2)):
+            with self.subTest(victim):
+                run = self.start_probe("--stages", "p2p", ranks=8)
+                run.await_output("\npreflight ")
+                time.sleep(delay)
+                os.kill(run.workers(victim)[0].pid, signal.SIGKILL)
+                self.assert_verdict(self.show(run.finish()), "failed", "rank-crashed")
+                faults = [one for one in run.report["findings"] if one["severity"] != "info"]
+                self.assertEqual([one["ranks"] for one in faults], [[victim]])
+                self.assertEqual(run.report["stages"]["p2p"], "crash")
+                self.assertEqual([link["outcome"] for link in run.report["links"]], ["pass"] * 56)
 
     def test_rank_without_a_gpu(self):
         run = self.probe(per_rank={1: {"CUDA_VISIBLE_DEVICES": ""}})

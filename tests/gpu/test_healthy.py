@@ -11,6 +11,9 @@ class Healthy(GpuTest):
         run = self.probe()
         self.assert_healthy(run, {"P2P"})
         self.assertEqual([link["outcome"] for link in run.report["links"]], ["pass"] * 12)
+        copies = run.report["stage_results"]["p2p"]["host_copies"]
+        self.assertEqual([(copy["to_host_gbps"] > 0, copy["slow"]) for copy in copies], [(True, False)] * 4)
+        self.assertIn("copy-speed-unjudged", run.ids)
         self.assertEqual([row["bytes"] for row in run.report["measurements"]], [8 << i for i in range(25)])
 
     def test_without_a_launcher_or_any_flag(self):
@@ -31,6 +34,8 @@ class Healthy(GpuTest):
         run = self.probe(ranks=1)
         self.assert_healthy(run, set())
         self.assertIn("single-rank", run.ids)
+        (copy,) = run.report["stage_results"]["p2p"]["host_copies"]
+        self.assertGreater(min(copy["to_host_gbps"], copy["from_host_gbps"]), 0.1 * copy["rated_gbps"])
 
     def test_two_and_eight_ranks(self):
         for ranks in (2, 8):

@@ -1,0 +1,1 @@
+ncclprobe_unit_tests(p2p ncclprobe_repro)

@@ -222,6 +222,11 @@ std::vector<LinkFault> linkFaults(const Evidence& evidence) {
     const HostLinks own(evidence, topology, host, std::move(links));
     for (Outcome kind : kLinkFaultKinds) own.addFaults(kind, faults);
   }
+  // Where the budget cut the wait short, a copy may only have been late.
+  const bool hurried = std::ranges::any_of(evidence.incidents, [](const Incident& incident) {
+    return incident.at.activity == Activity::PeerCopy && incident.wanted_seconds > 0;
+  });
+  for (LinkFault& fault : faults) fault.proven = fault.proven && !(hurried && fault.kind == Outcome::Hang);
   // An experiment outranks the prediction too.
   if (curedByLessP2p(evidence) && std::ranges::none_of(faults, &LinkFault::affectsNccl)) {
     for (LinkFault& fault : faults) fault.use = LinkUse::Unknown;

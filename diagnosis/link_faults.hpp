@@ -24,7 +24,7 @@ struct LinkFault {
   Scope scope = Scope::Link;
   std::vector<int> ranks;       ///< With Scope::Gpu: these fail with several partners that pass without them.
   std::string where;            ///< "from rank 2", "between ranks 0-3 and ranks 4-7"
-  bool proven = true;           ///< False for a hang or an error that was seen only once.
+  bool proven = true;           ///< False for a hang or an error that was seen only once, or after too short a wait.
   LinkUse use = LinkUse::Used;  ///< Of the link that NCCL is most likely to use.
   bool only_nvlink = false;
 

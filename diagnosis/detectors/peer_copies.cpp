@@ -36,7 +36,7 @@ std::string describeLinkFault(const LinkFault& fault) {
     how = fmt::format("{} of {}: {}", name(first.wrong[0].method), formatSize(first.wrong[0].bytes),
                       describe(first.wrong[0].mismatch.value_or(Mismatch{})));
   }
-  if (!fault.proven) how += first.intermittent ? "; it passed when tested again" : "; it was tested only once";
+  if (first.intermittent) how += "; it passed when tested again";
   return fmt::format("{} of {} {} on {}; {}->{}, {}", fault.links.size(), counted(fault.tested, "link"),
                      fault.kind == Outcome::Slow ? "are slow" : "fail", fault.host, first.link[0], first.link[1], how);
 }

@@ -97,6 +97,10 @@ Candidates failedAlone(const Evidence& evidence) {
                       .ranks = ranks,
                       .basis = Basis::Outcome};
     if (inGpu && inGpu != Confidence::Proven) finding.fix = "look for Xid lines in dmesg, and run again";
+    if (incident.wanted_seconds > 0) {
+      finding.confidence = Confidence::Suspect;
+      finding.fix = "run again with a larger --budget, which cut this wait short";
+    }
     if (lacksKernels(incident)) {
       finding.scope = Scope::Config;
       finding.title = fmt::format("this build of ncclprobe has no code for the GPU of {}", describeRanks(ranks));

@@ -45,18 +45,7 @@ class LiveCopyWorkers final : public CopyWorkers {
   RankWorkers& workers_;
 };
 
-int gravityOf(const LinkResult& link) {
-  return isFailure(link.outcome) ? 3 : link.outcome == Outcome::Slow ? 2 : link.untested() ? 0 : 1;
-}
-
-/// Under --repeat, each link keeps its worst result. Every cycle lists the same links in the same order.
-void keepWorst(std::vector<LinkResult>& known, std::vector<LinkResult> links) {
-  for (size_t i = 0; i < known.size(); ++i) {
-    if (gravityOf(known[i]) > gravityOf(links.at(i))) links[i] = std::move(known[i]);
-  }
-  known = std::move(links);
-}
-
+/// Under --repeat, a GPU that was slow in one cycle stays so.
 HostCopies worstHostCopies(const Evidence& evidence, const std::vector<HostCopy>& latest) {
   std::map<int, HostCopy> byRank;
   const HostCopies earlier = stageResult<HostCopies>(evidence).value_or(HostCopies{});
@@ -91,7 +80,7 @@ class P2pStage final : public ProbeStage {
       keepWhatStands(evidence, test.links(), ended);
       throw;
     }
-    keepWorst(evidence.links, test.links());
+    evidence.links = test.links();
 
     const HostCopies copies = worstHostCopies(evidence, test.hostCopies());
     std::vector<int> slow;
@@ -108,7 +97,7 @@ class P2pStage final : public ProbeStage {
     for (LinkResult& link : links) {
       if (link.untested() || ended.mayExplain(link.outcome)) link = {.link = link.link, .note = "the run ended first"};
     }
-    keepWorst(evidence.links, std::move(links));
+    evidence.links = std::move(links);
     std::erase_if(evidence.incidents, [&](const Incident& incident) {
       return incident.stage == key() && ended.mayExplain(incident.outcome);
     });

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "base/text.hpp"
 #include "diagnosis/detectors/host/tested_host.hpp"
 #include "diagnosis/p2p_level.hpp"
 #include "tests/unit/p2p/model_gpus.hpp"
@@ -65,6 +66,15 @@ TEST(PeerCopies, OneTimeoutProvesNothing) {
   model.faults = {{{0, 1}, Outcome::Hang}};
   model.strikes = {{{0, 1}, 1}};
   EXPECT_EQ(findingAbout(model.run(), "p2p-broken").confidence, Confidence::Likely);
+}
+
+TEST(PeerCopies, AWaitThatTheBudgetCutShortProvesNothing) {
+  ModelWorkers model(cluster(1, 4, Board::NvSwitch));
+  model.faults = {{{0, 1}, Outcome::Hang}};
+  EXPECT_EQ(findingAbout(model.run(), "p2p-broken").confidence, Confidence::Proven);
+  model.evidence.incidents.at(0).wanted_seconds = 5;
+  const Verdict verdict = diagnosis::resolve(model.evidence, diagnosis::peerDetectors());
+  EXPECT_EQ(findingAbout(verdict, "p2p-broken").confidence, Confidence::Likely);
 }
 
 TEST(PeerCopies, OnlyWrongDataOverPcieSendsAnyoneToTheBios) {

@@ -4,7 +4,7 @@ import shlex
 import signal
 import time
 
-from e2e.harness import PROBE
+from e2e.harness import PROBE, wait_for
 
 from .rig import FAULTS, LOST_WRITES, NCCL, OLD_NCCL, ONE_GPU, SHM, SOCKETS, GpuTest, small_shm
 
@@ -86,12 +86,13 @@ class Faults(GpuTest):
 
     def test_a_worker_that_is_killed_during_the_copies_breaks_no_link(self):
         """Eight ranks that take turns on one GPU need long enough for their copies that the kill falls among them."""
-        for victim, delay in ((0, 0), (5, 0.2)):
+        for victim, delay in ((2, 0), (5, 0.05)):
             with self.subTest(victim):
                 run = self.start_probe("--stages", "p2p", ranks=8)
-                run.await_output("\npreflight ")
+                worker = wait_for(lambda run=run, victim=victim: run.workers(victim), "the worker")[0]
+                wait_for(lambda run=run: "\npreflight " in run.output, "the end of preflight", pause=0.001)
                 time.sleep(delay)
-                os.kill(run.workers(victim)[0].pid, signal.SIGKILL)
+                os.kill(worker.pid, signal.SIGKILL)
                 self.assert_verdict(self.show(run.finish()), "failed", "rank-crashed")
                 faults = [one for one in run.report["findings"] if one["severity"] != "info"]
                 self.assertEqual([one["ranks"] for one in faults], [[victim]])

@@ -68,7 +68,7 @@ void LinkSchedule::record(LinkResult result) {
   for (int end : {0, 1}) {
     Direction& direction = ranks_.at(link.at(end)).ends.at(end);
     if (stopped) direction.failed_partners.insert(link.at(1 - end));
-    if (completed) direction.passed = true;
+    if (completed && !isFailure(result.outcome)) direction.passed = true;
   }
   if (stopped) troubledRounds_.insert(round_);
   if (stopped && known.failures == 0) pending_.push_back(link);

@@ -153,12 +153,13 @@ class ModelWorkers final : public CopyWorkers {
   std::set<Link> written_;
 };
 
-/// Gives the fault to each link for which `where` holds.
+/// Gives the fault to each link for which `where` holds, unless the link fails already.
 inline void strike(ModelWorkers& model, Outcome fault, const std::function<bool(int from, int to)>& where) {
   for (const RankFacts& from : model.evidence.ranks) {
     for (const RankFacts& to : model.evidence.ranks) {
-      if (from.rank != to.rank && from.host == to.host && where(from.rank, to.rank))
-        model.faults.try_emplace({from.rank, to.rank}, fault);
+      if (from.rank == to.rank || from.host != to.host || !where(from.rank, to.rank)) continue;
+      Outcome& known = model.faults.try_emplace({from.rank, to.rank}, fault).first->second;
+      if (known == Outcome::Slow) known = fault;
     }
   }
 }

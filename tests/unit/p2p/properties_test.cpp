@@ -22,6 +22,7 @@ struct Scenario {
         if (shape < 3) return (from == one && to == other) || (shape == 2 && from == other && to == one);
         return (shape != 3 && from == one) || (shape != 4 && to == one);
       });
+      story += fmt::format("{} of shape {} at {},{}; ", name(kind), shape, one, other);
       if (shape == 5) bad_gpus.insert(one);
     }
     for (int left = below(2) * (1 + below(3)); left > 0; --left)
@@ -34,6 +35,7 @@ struct Scenario {
   int gpus = std::array{2, 3, 4, 4, 5, 8}.at(below(6));
   int hosts = below(4) == 0 ? 2 : 1;
   ModelWorkers model{cluster(hosts, gpus, static_cast<Board>(below(3)))};
+  std::string story = fmt::format("{} GPUs a host: ", gpus);
   std::set<int> bad_gpus;  ///< These fail in both directions.
 };
 
@@ -70,8 +72,8 @@ void checkClaims(const Scenario& scenario, const Verdict& verdict) {
 TEST(PeerCopyProperties, NoClaimIsWrongAndEveryBadLinkIsNamedAsBadOrUntested) {
   int gpusToFind = 0;
   for (unsigned seed = 0; seed < kScenarios && !HasFailure(); ++seed) {
-    SCOPED_TRACE(fmt::format("seed {}", seed));
     Scenario scenario(seed);
+    SCOPED_TRACE(fmt::format("seed {}, {}", seed, scenario.story));
     const Verdict verdict = scenario.model.run();
     checkClaims(scenario, verdict);
     if (!scenario.model.deaths.empty()) continue;

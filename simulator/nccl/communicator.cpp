@@ -1,6 +1,7 @@
 #include "simulator/nccl/communicator.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <functional>
 #include <mutex>
 
@@ -15,6 +16,23 @@ namespace {
 std::string describe(const void* handle, int rank, int ranks, int gpu) {
   return fmt::format(" comm {} rank {} nranks {} cudaDev {} nvmlDev {} busId {:x}", pointerText(handle), rank, ranks,
                      gpu, gpu, busId(gpu));
+}
+
+/// Of NCCL_GRAPH_FILE, it reads only which GPUs the graphs name. Each must be among this host's ranks.
+void checkGraphFile(const Connections& connections) {
+  const auto path = textSetting(library().environment, "NCCL_GRAPH_FILE");
+  if (!path) return;
+  std::ifstream file(*path);
+  if (!file) fail(ncclSystemError, "graph/xml.cc:1053", "Could not open XML graph file " + *path);
+  const Topology& topology = connections.topology();
+  for (std::string tag, attribute; file >> tag;) {
+    if (!tag.ends_with("<gpu") || !(file >> attribute)) continue;
+    const auto named = [&](int rank) {
+      return attribute.starts_with(fmt::format("dev=\"{}\"", topology.peer(rank).location.gpu));
+    };
+    if (std::ranges::none_of(topology.localRanks(connections.rank()), named))
+      fail(ncclSystemError, "graph/search.cc:804", "XML Import Channel : " + attribute + " not found.");
+  }
 }
 
 void checkVersions(const Connections& connections) {
@@ -92,6 +110,7 @@ void Communicator::finishInit(const void* handle) {
   checkVersions(connections_);
   connections_.gather(0);
   dumpTopology(connections_);
+  checkGraphFile(connections_);
   logCommunicator(connections_, handle);
   try {
     injectAfterBootstrap(faults_, connections_);

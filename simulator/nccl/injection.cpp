@@ -65,7 +65,7 @@ double modelledSeconds(const Connections& connections, const Edge& edge, const C
   if (call.function == Function::AllReduce) traffic *= 2 * share;
   if (splitsAmongRanks(call.function)) traffic *= share;
   const Transport transport = topology.transport(edge, edge.from);
-  double rate = transportRate(transport);
+  double rate = connections.self().settings.rates.at(static_cast<size_t>(transport));
   if (transport == Transport::Ib && !topology.peer(edge.from).settings.gdr) rate *= 0.75;
   if (call.choice.protocol == Protocol::Ll) rate *= 0.5;
   if (call.choice.protocol == Protocol::Ll128) rate *= 120.0 / 128;

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "simulator/cluster/faults.hpp"
 #include "simulator/nccl/log.hpp"
 
 namespace ncclprobe::simulator {
@@ -113,6 +114,8 @@ TransportSettings readTransportSettings(const Environment& environment, const Sp
   settings.lazy = integerSetting(environment, "NCCL_RUNTIME_CONNECT", 1) != 0 && settings.cumem;
   integerSetting(environment, "NCCL_CUMEM_HOST_ENABLE", 1);  // It is only logged, as SHM looks the same either way.
   settings.buffer_bytes = integerSetting(environment, "NCCL_BUFFSIZE", settings.buffer_bytes);
+  for (size_t index = 0; index < settings.rates.size(); ++index)
+    settings.rates.at(index) = transportRate(static_cast<Transport>(index), spec);
   return settings;
 }
 

@@ -25,6 +25,7 @@ struct TransportSettings {
   bool cumem = true;
   bool lazy = true;
   int64_t buffer_bytes = 4 << 20;
+  std::array<double, 5> rates{};  ///< The bytes per second of each Transport, from the spec.
 };
 
 /// Logs each setting that it finds. Throws if NCCL_NET names a network that the spec's cluster lacks.

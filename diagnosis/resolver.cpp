@@ -7,6 +7,7 @@
 #include <span>
 
 #include "diagnosis/outcome.hpp"
+#include "diagnosis/workaround_limits.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
@@ -186,6 +187,7 @@ Verdict resolve(const Evidence& evidence, const Detectors& detectors) {
     verdict.findings.push_back(findingOf(offer, evidence));
     if (verdict.workaround && !offer.caveat.empty()) verdict.workaround->caveats.push_back(offer.caveat);
   }
+  if (verdict.workaround) addLimits(evidence, *verdict.workaround);
   attachCauses(verdict.findings);
   return verdict;
 }

@@ -30,7 +30,7 @@ std::vector<SettingDifference> differingSettings(const std::vector<RankFacts>& r
   for (const RankFacts& rank : ranks) {
     for (const Environment* source : {&rank.settings, &rank.identity.process.file_settings}) {
       for (const auto& [key, value] : *source) {
-        if (key.starts_with("NCCL_") && value != "(removed)") keys.insert(key);
+        if (key.starts_with("NCCL_")) keys.insert(key);
       }
     }
   }
@@ -39,6 +39,8 @@ std::vector<SettingDifference> differingSettings(const std::vector<RankFacts>& r
     const knowledge::Setting* row = knowledge::findSetting(key);
     if (row != nullptr && row->agreement == knowledge::Agreement::MayDiffer) continue;
     SettingDifference difference = compareSetting(key, ranks);
+    // A value that was masked as a secret can be neither compared nor set.
+    if (difference.ranks_by_value.contains("(removed)")) continue;
     if (difference.ranks_by_value.size() > 1) differences.push_back(std::move(difference));
   }
   return differences;

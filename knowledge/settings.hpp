@@ -18,7 +18,8 @@ enum class Cost { None, Slight, Moderate, Heavy, Transport, Network };
 struct Feature {
   /// When to assume that a trial used it, if the trial failed before it had logged all its transports.
   enum class Assumed { Never, IfHinted, WithinHost, BetweenHosts };
-  enum class Network { Any, Ib, Plugin, NotSockets };
+  /// `Ib` is either of the two after it: NCCL's own verbs transport, or that of the HPC-X plugin.
+  enum class Network { Any, Ib, OwnIb, PluginIb, Plugin, NotSockets };
 
   std::vector<std::string_view> transports;  ///< Each is part of the name of a transport in the log.
   Assumed assumed = Assumed::Never;
@@ -31,8 +32,11 @@ enum class BadCopies { Irrelevant, PointToIt, PointElsewhere };
 
 /// A value that the search tries.
 struct Switch {
-  std::string_view name;   ///< Reports save it, so it never changes.
-  std::string_view value;  ///< Empty if the search computes it from preflight's facts.
+  std::string_view name;  ///< Reports save it, so it never changes.
+  /// The search narrows it to what the user's own value allows. It is empty if the search computes it from preflight's
+  /// facts, or if the switch unsets the variable.
+  std::string_view value;
+  bool unsets = false;
   Cost cost = Cost::Slight;
   std::string_view topic;  ///< Switches of one topic are never combined. By default, the topic is the variable.
   Settings also;           ///< Other variables that it sets.
@@ -46,12 +50,17 @@ struct Switch {
   bool (*hinted_by_value)(std::string_view) = nullptr;  ///< So may the user's own value of the variable.
   BadCopies bad_copies = BadCopies::Irrelevant;
   bool needs_hint = false;
+  /// The hints show that NCCL cannot work with the user's own value at all. Only then may a switch replace that value.
+  bool replaces_refused = false;
   std::vector<Sign> useless_after;  ///< It cannot cure a failure whose warnings show one of these.
   bool tried_first = false;
   bool in_plainest = false;  ///< It belongs to the plainest NCCL of all, which is the search's last try.
 
-  /// NCCL has obeyed it only if the log no longer shows this.
+  /// NCCL has obeyed it only if the log no longer shows `removes`, and still shows `keeps`.
   std::optional<Feature> removes;
+  Feature keeps;
+  /// It changes which links a collective uses, so it may pass by leading that one collective around a bad part.
+  bool reroutes = false;
 
   /// The finding that its passing stands for. Empty if another detector reports that.
   std::optional<CauseId> means = "setting-cures"_cause;
@@ -64,11 +73,25 @@ enum class Agreement {
   MayDiffer,  ///< It describes a rank's own host or its logging. This holds for every name that begins alike.
 };
 
+/// How to tell which of two values allows less.
+enum class Form {
+  Choice,    ///< No value allows less than another.
+  Disables,  ///< 1 switches a feature off.
+  Enables,   ///< 0 switches a feature off, and 1 forces it on.
+  Ceiling,   ///< A count that NCCL stays below.
+  Name,      ///< It names the one that NCCL may use, or "none".
+  Level,     ///< The greatest distance: one of kLevels, or a number.
+  List,      ///< See TuningList.
+};
+
+/// From the nearest to the furthest.
+inline constexpr std::string_view kLevels = "LOC NVL NVB C2C PIX PXB P2C PXN PHB SYS";
+
 struct Setting {
   std::string_view variable;
   Agreement agreement = Agreement::Required;
-  std::string_view list_of;      ///< The words of a value such as "^LL,LL128", in lower case.
-  std::string_view level;        ///< The words that it takes besides a number.
+  Form form = Form::Choice;      ///< Read it with `formOf`, which also goes by the variable's name.
+  std::string_view list_of;      ///< The words of a list. The first is the plainest, which works on all hardware.
   bool picks_transport = false;  ///< A user who sets it may have chosen a slow transport within a host on purpose.
   std::vector<Switch> switches;
 };
@@ -78,6 +101,7 @@ const std::vector<Setting>& settings();
 /// These two return null if there is no such row.
 const Setting* findSetting(std::string_view variable);
 const Switch* findSwitch(std::string_view name);
+Form formOf(std::string_view variable);
 
 // The search's two changes that have no variable, and so no row.
 inline constexpr std::string_view kEqualSettings = "equal-settings";

@@ -8,6 +8,7 @@
 #include "diagnosis/failure.hpp"
 #include "diagnosis/setting_differences.hpp"
 #include "knowledge/settings.hpp"
+#include "knowledge/tuning_list.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -50,6 +51,12 @@ Candidates settingsDiffer(const Evidence& evidence) {
     if (cure != nullptr) finding.title += ", so " + describeSymptom(*failure->incident);
     for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
   }
+  const auto narrowsMost = [&](const SettingDifference& difference) {
+    const auto set = cure->change.settings.find(difference.key);
+    return set != cure->change.settings.end() && set->second != difference.remedy;
+  };
+  if (cure != nullptr && std::ranges::any_of(differences, narrowsMost))
+    finding.evidence.emplace_back("only the narrowest value was tried, so what it switches off may be at fault too");
   return {finding};
 }
 
@@ -69,30 +76,18 @@ std::map<std::pair<std::string, std::string>, std::vector<int>> valuesInUse(cons
 
 bool isOneOf(const std::string& word, std::string_view choices) { return std::ranges::count(words(choices), word) > 0; }
 
-/// Returns the first word of a list such as "^LL,LL128" or "ring;allreduce:tree" that is none of the choices.
-std::optional<std::string> unknownWord(const std::string& list, std::string_view choices) {
-  for (const std::string& scope : split(list, ';')) {
-    std::string names = scope.substr(scope.find(':') + 1);
-    if (names.starts_with('^')) names.erase(0, 1);
-    for (const std::string& word : split(names, ',')) {
-      if (!word.empty() && !isOneOf(lowerCase(word), choices)) return word;
-    }
-  }
-  return std::nullopt;
-}
-
 /// Says why NCCL cannot use the value. It is empty if NCCL can, or if we do not know the setting.
 std::string objectionTo(const std::string& key, const std::string& value) {
-  const knowledge::Setting* row = knowledge::findSetting(key);
-  if (row != nullptr && !row->list_of.empty()) {
-    const auto word = unknownWord(value, row->list_of);
-    return word ? fmt::format("NCCL does not know '{}'", *word) : "";
+  const knowledge::Form form = knowledge::formOf(key);
+  if (form == knowledge::Form::List) {
+    const std::string word = knowledge::TuningList(key, value).unknown_word;
+    return word.empty() ? "" : fmt::format("NCCL does not know '{}'", word);
   }
   if (value.empty() || contains("0123456789-", value.substr(0, 1))) return {};
-  if (row != nullptr && !row->level.empty()) {
-    return isOneOf(value, row->level) ? "" : "NCCL ignores it: use a level such as PIX, in upper case";
+  if (form == knowledge::Form::Level) {
+    return isOneOf(value, knowledge::kLevels) ? "" : "NCCL ignores it: use a level such as PIX, in upper case";
   }
-  const bool isSwitch = key.ends_with("_DISABLE") || key.ends_with("_ENABLE");
+  const bool isSwitch = form == knowledge::Form::Disables || form == knowledge::Form::Enables;
   return isSwitch && !isOneOf(lowerCase(value), "false no off") ? "NCCL reads that as 0: use 1 or 0" : "";
 }
 

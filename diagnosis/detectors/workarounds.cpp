@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "diagnosis/detector.hpp"
 #include "diagnosis/failure.hpp"
@@ -20,6 +21,16 @@ Candidate cureOf(const Evidence& evidence, const Workaround& cure, std::string_v
           .evidence = describeFailureAndCure(evidence)};
 }
 
+/// Whether some trial that failed was seen to use what the switch takes away. If none was, the switch may have cured
+/// the failure by a side effect.
+bool seenToFailWith(const Evidence& evidence, const knowledge::Switch& row) {
+  return std::ranges::any_of(evidence.trials, [&](const Trial& trial) {
+    const auto used = [&](std::string_view transport) { return trial.uses(transport); };
+    return isFailure(trial.outcome) &&
+           (std::ranges::all_of(row.acts_on.transports, used) || warningWith(trial, row.hints) != nullptr);
+  });
+}
+
 Candidates curedBySwitches(const Evidence& evidence) {
   const Workaround* cure = workaroundOf(evidence);
   Candidates found;
@@ -28,6 +39,12 @@ Candidates curedBySwitches(const Evidence& evidence) {
     if (row == nullptr || !row->means || std::ranges::count(found, row->means, &Candidate::id) > 0) continue;
     Candidate& candidate = found.emplace_back(cureOf(evidence, *cure, row->switches_off));
     candidate.id = row->means;
+    if (!row->switches_off.empty() && !seenToFailWith(evidence, *row)) {
+      candidate.confidence = std::max(candidate.confidence, Confidence::Likely);
+      candidate.evidence.emplace_back("NCCL's log does not show that a run which failed was using it");
+    }
+    // Steering around a bad part says nothing against the algorithm.
+    if (row->reroutes) candidate.ruled_out_by = {"gpu-at-fault", "host-at-fault", "link-at-fault"};
     if (row->means == "shm-transport-broken"_cause) candidate.ruled_out_by = {"shm-too-small"};
     if (row->means != "p2p-transport-broken"_cause) continue;
     candidate.ruled_out_by = {"p2p-broken"};
@@ -46,6 +63,26 @@ Candidates curedByLibrary(const Evidence& evidence) {
   const Workaround* cure = curedBy(evidence, knowledge::kOtherLibrary);
   if (cure == nullptr || std::ranges::any_of(evidence.ranks, differs)) return {};
   return {cureOf(evidence, *cure, "")};
+}
+
+/// No setting cured the failure, but the user's own values ruled out some that might have.
+Candidates limitedBySettings(const Evidence& evidence) {
+  const Trial* failure = recurringFailure(evidence);
+  if (failure == nullptr || !evidence.search || !evidence.search->finished || evidence.search->workaround ||
+      std::ranges::any_of(evidence.search->culprits, &Culprit::named))
+    return {};
+  const bool inCollective = failure->incident->at.activity == Activity::Collective;
+  std::set<std::string> limiting;
+  for (const RankFacts& rank : evidence.ranks) {
+    for (const std::string key : {"NCCL_ALGO", "NCCL_PROTO"}) {
+      if (inCollective && rank.setting(key)) limiting.insert(key);
+    }
+    if (rank.setting("NCCL_NET") && failure->uses("NET/") && !failure->uses("NET/Socket")) limiting.insert("NCCL_NET");
+  }
+  if (limiting.empty()) return {};
+  return {note(fmt::format("the search kept to your own {}, and tried nothing that {} out",
+                           describeList({limiting.begin(), limiting.end()}),
+                           limiting.size() == 1 ? "it rules" : "they rule"))};
 }
 
 Candidates shmTooSmall(const Evidence& evidence) {
@@ -76,7 +113,10 @@ Candidates shmTooSmall(const Evidence& evidence) {
 }  // namespace
 
 Detectors workaroundDetectors() {
-  return {{"setting-cures", curedBySwitches}, {"nccl-regression", curedByLibrary}, {"shm-too-small", shmTooSmall}};
+  return {{"setting-cures", curedBySwitches},
+          {"nccl-regression", curedByLibrary},
+          {"shm-too-small", shmTooSmall},
+          {"setting-limits-search", limitedBySettings}};
 }
 
 }  // namespace ncclprobe::diagnosis

@@ -4,54 +4,97 @@
 #include "diagnosis/setting_differences.hpp"
 #include "model/topology.hpp"
 #include "model/wording.hpp"
+#include "repro/search/narrowing.hpp"
 #include "repro/search/remedies.hpp"
 
 namespace ncclprobe::repro {
 namespace {
 
 constexpr size_t kMostLibraries = 4;
-constexpr size_t kMostValues = 4;
 
 using Remedies = std::vector<Remedy>;
 
-/// Sets the key on each host, or once for all if they have the same value.
-Change perHost(const std::string& key, const std::map<std::string, std::string>& values) {
-  const auto differs = [&](const auto& entry) { return entry.second != values.begin()->second; };
-  if (std::ranges::none_of(values, differs)) return {{{key, values.begin()->second}}};
+/// Sets the key on each of these hosts, or once for all if they are all the job's hosts and have the same value.
+Change perHost(const Evidence& known, const std::string& key, const std::map<std::string, std::string>& values) {
+  const auto fits = [&](const RankFacts& rank) {
+    return values.contains(rank.host) && values.at(rank.host) == values.begin()->second;
+  };
+  if (std::ranges::all_of(known.ranks, fits)) return {{{key, values.begin()->second}}};
   Change change;
   for (const auto& [host, value] : values) change.per_host[host][key] = value;
   return change;
 }
 
-Remedies equalSettings(const Evidence& known) {
-  Remedy equalize{.name = knowledge::kEqualSettings, .topic = "equal", .cost = Cost::None, .corroborated = true};
+/// The distinct values that each host's ranks have. An empty one stands for none.
+std::map<std::string, std::set<std::string>> valuesByHost(const Evidence& known, const std::string& key) {
+  std::map<std::string, std::set<std::string>> values;
+  for (const RankFacts& rank : known.ranks) values[rank.host].insert(rank.setting(key).value_or(""));
+  return values;
+}
+
+Remedies equalSettings(const Evidence& known, const Trial& failure) {
+  Remedy equalize{
+      .name = knowledge::kEqualSettings, .topic = "equal", .cost = Cost::None, .corroborated = true, .equalizes = true};
   for (const diagnosis::SettingDifference& difference : diagnosis::differingSettings(known.ranks))
-    equalize.change.settings[difference.key] = difference.remedy;
+    equalize.change.settings[difference.key] = OwnValues(difference.key, known, failure).common(difference.remedy);
   return equalize.change.empty() ? Remedies{} : Remedies{equalize};
 }
 
-Remedies socketInterface(const Evidence& known) {
-  std::map<std::string, std::string> filters;
-  for (const auto& [host, interface] : known.network.working) filters[host] = "=" + interface;
-  // Where a rank's filter matches nothing, each host gets what its other ranks use, or else NCCL's own choice.
-  std::map<std::string, std::string> usable;
-  bool unmatched = false;
-  for (const RankFacts& rank : known.ranks) {
-    const auto interfaces = known.network.interfaces.find(rank.host);
-    if (interfaces == known.network.interfaces.end()) continue;
-    const Interface* chosen = rank.chosenInterface(interfaces->second);
-    unmatched = unmatched || chosen == nullptr;
-    if (chosen != nullptr) usable[rank.host] = "=" + chosen->name;
-    const Interface* fallback = chooseInterface(interfaces->second, std::nullopt, std::nullopt);
-    if (fallback != nullptr) usable.try_emplace(rank.host, "=" + fallback->name);
+/// Lists the interfaces that may serve a host, the best first. Where no path is blocked, that is what its ranks use, or
+/// else NCCL's own choice.
+std::vector<std::string> interfacesFor(const Evidence& known, const std::string& host,
+                                       const std::vector<const RankFacts*>& ranks, bool blocked) {
+  std::vector<std::string> names;
+  if (known.network.working.contains(host)) names.push_back(known.network.working.at(host));
+  const auto interfaces = known.network.interfaces.find(host);
+  if (blocked || interfaces == known.network.interfaces.end()) return names;
+  for (const RankFacts* rank : ranks) {
+    if (const Interface* chosen = rank->chosenInterface(interfaces->second)) names.push_back(chosen->name);
   }
-  if (filters.empty() && unmatched) filters = usable;
+  if (const Interface* fallback =
+          chooseInterface(interfaces->second, std::nullopt, ranks.front()->setting("NCCL_SOCKET_FAMILY"),
+                          ranks.front()->identity.nccl_version))
+    names.push_back(fallback->name);
+  return names;
+}
+
+/// A filter is replaced only if it names interfaces that are missing or blocked. What it excludes stays excluded.
+Remedies socketInterface(const Evidence& known) {
+  const std::string key = "NCCL_SOCKET_IFNAME";
+  const auto unmatched = [&](const RankFacts& rank) {
+    const auto interfaces = known.network.interfaces.find(rank.host);
+    return interfaces != known.network.interfaces.end() && rank.chosenInterface(interfaces->second) == nullptr;
+  };
+  if (known.network.working.empty() && std::ranges::none_of(known.ranks, unmatched)) return {};
+  std::map<std::string, std::vector<const RankFacts*>> hosts;
+  for (const RankFacts& rank : known.ranks) hosts[rank.host].push_back(&rank);
+  std::map<std::string, std::string> filters;
+  bool replaces = false;
+  for (const auto& entry : hosts) {
+    const std::vector<const RankFacts*>& ranks = entry.second;
+    const bool blocked = std::ranges::count(known.network.blocked, entry.first, &BlockedPath::to) > 0;
+    for (const std::string& name : interfacesFor(known, entry.first, ranks, blocked)) {
+      const auto allows = [&](const RankFacts* rank) { return passesFilter(name, rank->setting(key).value_or("")); };
+      const auto yields = [&](const RankFacts* rank) {
+        return allows(rank) || (!rank->setting(key).value_or("").starts_with('^') && (blocked || unmatched(*rank)));
+      };
+      if (!std::ranges::all_of(ranks, yields)) continue;
+      filters[entry.first] = "=" + name;
+      replaces = replaces || !std::ranges::all_of(ranks, allows);
+      break;
+    }
+  }
   if (filters.empty()) return {};
-  return {{.name = "interface", .change = perHost("NCCL_SOCKET_IFNAME", filters), .corroborated = true}};
+  return {
+      {.name = "interface",
+       .change = perHost(known, key, filters),
+       .corroborated = true,
+       .avoids_seen_fault = true,
+       .caveat = replaces ? "this gives up your own NCCL_SOCKET_IFNAME, whose interface is missing or blocked" : ""}};
 }
 
 /// Keeps P2P for the GPUs that are nearer to each other than the ends of any bad link.
-Remedies p2pLevel(const Evidence& known) {
+Remedies p2pLevel(const Evidence& known, const Trial& failure) {
   const Topology topology(known);
   std::set<Distance> bad;
   std::set<Distance> good;
@@ -63,37 +106,73 @@ Remedies p2pLevel(const Evidence& known) {
   good.erase(good.lower_bound(*bad.begin()), good.end());
   if (good.empty()) return {};
   constexpr std::array kLevels{"NVL", "PIX", "PXB", "PHB"};
-  const char* level = kLevels.at(static_cast<size_t>(*good.rbegin()));
-  return {{.name = "p2p-level", .change = {{{"NCCL_P2P_LEVEL", level}}}}};
+  const OwnValues own("NCCL_P2P_LEVEL", known, failure);
+  for (auto distance = good.rbegin(); distance != good.rend(); ++distance) {
+    if (const auto level = own.narrowedTo(kLevels.at(static_cast<size_t>(*distance))))
+      return {{.name = "p2p-level", .change = {{{"NCCL_P2P_LEVEL", level}}}}};
+  }
+  return {};
 }
 
-Remedies rdmaPorts(const Evidence& known, const Trial& failure) {
-  std::set<std::string> devices;
-  std::set<std::string> flapping;
+/// Whether NCCL may use the port on some rank that has one of these values of NCCL_IB_HCA.
+bool inUse(const IbPort& port, const std::set<std::string>& filters) {
+  const auto passes = [&](const std::string& filter) { return passesFilter(port.device, filter, port.port); };
+  return port.active() && std::ranges::any_of(filters, passes);
+}
+
+Remedies gidIndex(const Evidence& known) {
+  const std::string key = "NCCL_IB_GID_INDEX";
+  auto filters = valuesByHost(known, "NCCL_IB_HCA");
   std::map<std::string, std::string> gids;
   for (const HostFacts& host : known.hosts) {
     for (const IbPort& port : host.rdma.ports) {
-      if (!port.active()) continue;
-      devices.insert(port.device);
-      const auto namesIt = [&](const RankLine& line) { return std::ranges::count(line.devices, port.device) > 0; };
-      if (std::ranges::any_of(failure.warnings, namesIt)) flapping.insert(port.device);
       const auto gid = std::ranges::find_if(port.gids, &Gid::routable);
-      if (gid != port.gids.end()) gids.try_emplace(host.name, std::to_string(gid->index));
+      if (inUse(port, filters[host.name]) && gid != port.gids.end())
+        gids.try_emplace(host.name, std::to_string(gid->index));
+    }
+  }
+  const auto changes = [&](const RankFacts& rank) {
+    return gids.contains(rank.host) && rank.setting(key) != gids.at(rank.host);
+  };
+  if (std::ranges::none_of(known.ranks, changes)) return {};
+  const bool replaces =
+      std::ranges::any_of(known.ranks, [&](const RankFacts& rank) { return changes(rank) && rank.setting(key); });
+  return {
+      {.name = "gid-index",
+       .change = perHost(known, key, gids),
+       .caveat = replaces ? "this gives up your own NCCL_IB_GID_INDEX, and may put traffic on another subnet" : ""}};
+}
+
+/// Leaves out each card in turn, on every host. Those that a warning names come first.
+Remedies fewerCards(const Evidence& known, const Trial& failure) {
+  const std::string key = "NCCL_IB_HCA";
+  auto filters = valuesByHost(known, key);
+  std::map<std::string, std::set<std::string>> hostsByCard;
+  for (const HostFacts& host : known.hosts) {
+    for (const IbPort& port : host.rdma.ports) {
+      if (inUse(port, filters[host.name])) hostsByCard[port.device].insert(host.name);
     }
   }
   Remedies remedies;
-  const Change gidChange = gids.empty() ? Change{} : perHost("NCCL_IB_GID_INDEX", gids);
-  const auto hasIt = [&](const RankFacts& rank) {
-    return !gids.contains(rank.host) || rank.setting("NCCL_IB_GID_INDEX") == gids.at(rank.host);
-  };
-  if (!std::ranges::all_of(known.ranks, hasIt)) remedies.push_back({.name = "gid-index", .change = gidChange});
-  // Without a hint, leaving out each of a few devices in turn still finds one bad rail.
-  for (const std::string& device : flapping.empty() && devices.size() <= kMostValues ? devices : flapping) {
-    if (devices.size() > 1 && remedies.size() <= kMostValues) {
-      remedies.push_back(
-          {.name = "hca", .change = {{{"NCCL_IB_HCA", "^=" + device}}}, .corroborated = !flapping.empty()});
+  for (const auto& [card, users] : hostsByCard) {
+    std::map<std::string, std::string> values;
+    size_t spared = 0;
+    for (const HostFacts& host : known.hosts) {
+      const auto value =
+          filters[host.name].empty() ? std::nullopt : withoutCard(filters[host.name], host.rdma.ports, card);
+      if (!value) continue;
+      values[host.name] = *value;
+      spared += users.count(host.name);
     }
+    if (spared == 0) continue;
+    const bool named = namesCard(failure, card);
+    remedies.push_back({.name = "hca",
+                        .change = perHost(known, key, values),
+                        .corroborated = named,
+                        .avoids_seen_fault = named,
+                        .card = card});
   }
+  std::ranges::stable_partition(remedies, &Remedy::corroborated);
   return remedies;
 }
 
@@ -122,7 +201,8 @@ Remedies otherLibraries(const Evidence& known) {
                         .topic = "library",
                         .cost = mixed ? Cost::None : Cost::Moderate,
                         .change = {.nccl_lib = path},
-                        .corroborated = mixed});
+                        .corroborated = mixed,
+                        .equalizes = mixed});
   }
   return remedies;
 }
@@ -131,8 +211,8 @@ Remedies otherLibraries(const Evidence& known) {
 
 std::vector<Remedy> computedRemedies(const Evidence& known, const Trial& failure) {
   Remedies remedies;
-  for (const Remedies& family : {equalSettings(known), socketInterface(known), otherLibraries(known), p2pLevel(known),
-                                 rdmaPorts(known, failure)}) {
+  for (const Remedies& family : {equalSettings(known, failure), socketInterface(known), otherLibraries(known),
+                                 p2pLevel(known, failure), gidIndex(known), fewerCards(known, failure)}) {
     remedies.insert(remedies.end(), family.begin(), family.end());
   }
   return remedies;

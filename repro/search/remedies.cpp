@@ -1,10 +1,13 @@
 #include "repro/search/remedies.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/text.hpp"
 #include "diagnosis/failure.hpp"
 #include "model/topology.hpp"
+#include "repro/search/narrowing.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -16,6 +19,8 @@ using knowledge::Switch;
 
 bool isOfKind(const std::string& network, Feature::Network kind) {
   if (kind == Feature::Network::Ib) return network.starts_with("IB");
+  if (kind == Feature::Network::OwnIb) return network == "IB";
+  if (kind == Feature::Network::PluginIb) return network.starts_with("IBext");
   return network != "Socket" && (kind == Feature::Network::NotSockets || network != "IB");
 }
 
@@ -32,6 +37,12 @@ bool usesFeature(const Trial& trial, const Feature& feature, bool assumed) {
          (inCollective || !feature.collectives);
 }
 
+/// A log that names neither a transport nor a network shows nothing, so it cannot show that a switch was obeyed.
+bool obeyed(const Trial& trial, const Switch& row) {
+  const bool logged = !trial.transports.empty() || !trial.networks.empty();
+  return usesFeature(trial, row.keeps, false) && (!row.removes || (logged && !usesFeature(trial, *row.removes, false)));
+}
+
 /// Fills in a remedy from its row, for this job and this failure.
 Remedy completed(Remedy remedy, const Setting& setting, const Switch& row, const Evidence& known,
                  const Trial& failure) {
@@ -39,10 +50,12 @@ Remedy completed(Remedy remedy, const Setting& setting, const Switch& row, const
   const bool badCopies = std::ranges::any_of(
       known.links, [](const LinkResult& link) { return isFailure(link.outcome) || link.outcome == Outcome::Slow; });
   const bool doubted = badCopies && row.bad_copies == BadCopies::PointElsewhere;
-  const bool hinted = diagnosis::warningWith(failure, row.hints) != nullptr ||
-                      (badCopies && row.bad_copies == BadCopies::PointToIt) ||
-                      (row.hinted_by_value != nullptr &&
-                       row.hinted_by_value(first.setting(std::string(setting.variable)).value_or("")));
+  const bool warned = diagnosis::warningWith(failure, row.hints) != nullptr;
+  const bool hintedByValue =
+      row.hinted_by_value != nullptr && std::ranges::any_of(known.ranks, [&](const RankFacts& rank) {
+        return row.hinted_by_value(rank.setting(std::string(setting.variable)).value_or(""));
+      });
+  const bool hinted = warned || hintedByValue || (badCopies && row.bad_copies == BadCopies::PointToIt);
 
   const size_t hosts = known.hostsOf(failure.spec.ranks).size();
   const Feature::Assumed when = row.acts_on.assumed;
@@ -58,18 +71,37 @@ Remedy completed(Remedy remedy, const Setting& setting, const Switch& row, const
   remedy.topic = row.topic.empty() ? setting.variable : row.topic;
   remedy.cost = row.cost;
   remedy.corroborated = remedy.corroborated || (hinted && !doubted);
+  // A warning about InfiniBand as a whole says nothing against one card.
+  remedy.avoids_seen_fault = remedy.avoids_seen_fault || (warned && !doubted && remedy.card.empty()) ||
+                             (row.bad_copies == BadCopies::PointToIt && diagnosis::anyCopyFailed(known));
+  remedy.reroutes = row.reroutes;
   remedy.tried_first = row.tried_first;
   remedy.in_plainest = row.in_plainest;
   remedy.matters = [=, &row](const Trial& trial) { return applies && usesFeature(trial, row.acts_on, assumed); };
-  remedy.tookEffect = [&row](const Trial& trial) { return !row.removes || !usesFeature(trial, *row.removes, false); };
+  remedy.tookEffect = [&row](const Trial& trial) { return obeyed(trial, row); };
   return remedy;
 }
 
-/// The user's own settings are the baseline, so what every rank has already is no change.
-bool changesSomething(const Settings& settings, const std::vector<RankFacts>& ranks) {
-  return std::ranges::any_of(settings, [&](const auto& entry) {
-    return std::ranges::any_of(ranks, [&](const RankFacts& rank) { return rank.setting(entry.first) != entry.second; });
-  });
+/// Fits a switch to the user's own settings, which are the baseline. Returns nothing if they leave it no room.
+std::optional<Remedy> fitted(const Setting& setting, const Switch& row, const Evidence& known, const Trial& failure) {
+  const std::string variable(setting.variable);
+  const OwnValues own(variable, known, failure);
+  const OwnValues::Value wanted = row.unsets ? OwnValues::Value() : std::string(row.value);
+  if (row.replaces_refused) {
+    if (!own.replacedBy(wanted) || (row.unsets && own.inFile())) return std::nullopt;
+    return Remedy{.change = {{{variable, wanted}}},
+                  .caveat = fmt::format("this gives up your own {}, which NCCL could not follow here", variable)};
+  }
+  Settings settings = row.also;
+  const auto narrows = [&](const auto& entry) {
+    return OwnValues(entry.first, known, failure).narrowedTo(entry.second.value_or("")).has_value();
+  };
+  const auto narrowed = own.narrowedTo(std::string(row.value));
+  const auto hasIt = [&](const RankFacts& rank) { return rank.setting(variable) == wanted; };
+  if (!narrowed && !(std::ranges::all_of(known.ranks, hasIt) && std::ranges::any_of(settings, narrows)))
+    return std::nullopt;
+  settings[variable] = narrowed ? narrowed : wanted;
+  return Remedy{.change = {settings}};
 }
 
 }  // namespace
@@ -78,22 +110,36 @@ std::vector<Remedy> remediesFor(const Evidence& known, const Trial& failure) {
   std::vector<Remedy> remedies = computedRemedies(known, failure);
   for (const Setting& setting : knowledge::settings()) {
     for (const Switch& row : setting.switches) {
-      if (row.value.empty()) {
+      if (row.value.empty() && !row.unsets) {
         for (Remedy& remedy : remedies) {
           if (remedy.name == row.name) remedy = completed(remedy, setting, row, known, failure);
         }
         continue;
       }
-      Settings settings = row.also;
-      settings.emplace(setting.variable, row.value);
-      if (changesSomething(settings, known.ranks))
-        remedies.push_back(completed({.change = {settings}}, setting, row, known, failure));
+      const std::optional<Remedy> fit = fitted(setting, row, known, failure);
+      if (!fit) continue;
+      Remedy remedy = completed(*fit, setting, row, known, failure);
+      // Two switches can narrow to one value. The first says best what is being switched off.
+      const auto repeats = [&](const Remedy& other) {
+        return other.change == remedy.change && other.topic == remedy.topic && other.matters(failure);
+      };
+      const auto twin = std::ranges::find_if(remedies, repeats);
+      if (twin == remedies.end() || row.replaces_refused) {
+        remedies.push_back(std::move(remedy));
+      } else {
+        twin->in_plainest = twin->in_plainest || row.in_plainest;
+      }
     }
   }
   std::ranges::stable_sort(remedies, {}, [](const Remedy& each) {
     return std::tuple(each.cost != Cost::None, !each.tried_first, !each.corroborated, each.cost);
   });
   return remedies;
+}
+
+bool namesCard(const Trial& trial, const std::string& card) {
+  return std::ranges::any_of(trial.warnings,
+                             [&](const RankLine& line) { return std::ranges::count(line.devices, card) > 0; });
 }
 
 Change combined(Change change, const Change& more) {

@@ -17,20 +17,30 @@ struct Remedy {
   std::string_view topic;  ///< Remedies of one topic are alternatives, and are never combined.
   Cost cost = Cost::Slight;
   Change change;
-  bool corroborated = false;  ///< Something besides the trials' outcomes points to it.
+  bool corroborated = false;  ///< Something besides the trials' outcomes points to it, so it is tried early.
+  /// What it avoids was seen to be faulty: by NCCL's own warning, a raw copy or preflight. Fewer runs then prove it.
+  bool avoids_seen_fault = false;
+  bool equalizes = false;  ///< It gives all ranks the same set-up, which comes before any hardware is blamed.
   bool tried_first = false;
   bool in_plainest = false;
+  bool reroutes = false;  ///< As for a switch.
+  std::string card;       ///< The RDMA device that it leaves out, if any.
+  std::string caveat;
   /// Whether it could change a trial that failed like this one.
   std::function<bool(const Trial&)> matters = [](const Trial&) { return true; };
   /// Whether a trial's log shows that NCCL obeyed it.
   std::function<bool(const Trial&)> tookEffect = [](const Trial&) { return true; };
 };
 
-/// Lists the remedies for this failure in the order in which to try them: by the evidence, then by cost.
+/// Lists the remedies for this failure in the order in which to try them: by the evidence, then by cost. One that
+/// replaces a value of the user's, rather than narrowing it, says so in its caveat.
 std::vector<Remedy> remediesFor(const Evidence& known, const Trial& failure);
 
 /// Lists the changes whose values come from preflight's facts. `remediesFor` adds what their rows say.
 std::vector<Remedy> computedRemedies(const Evidence& known, const Trial& failure);
+
+/// Whether one of the trial's warnings names this RDMA device.
+bool namesCard(const Trial& trial, const std::string& card);
 
 Change combined(Change change, const Change& more);
 

@@ -29,7 +29,8 @@ class Search {
     result_.unchanged = {static_cast<int>(known_.trials.size()), 1};
     // In a cluster, whom to exclude matters more than a setting that slows every host.
     const bool cluster = known_.hostsOf(failure.spec.ranks).size() > 2;
-    WorkaroundSearch workarounds(known_, run_, failure, result_, [this] { publish(); });
+    WorkaroundSearch workarounds(
+        known_, run_, failure, result_, [this] { publish(); }, experiments_.divisible());
     if (!experiments_.divisible()) {
       workarounds.tryCorroborated(false);
       workarounds.tryTheRest();
@@ -43,11 +44,11 @@ class Search {
     Trial smallest = findFewestRanks(equalized.spec.workload.script ? shrinkCalls(run_, equalized) : equalized);
     if (cluster && !gpusStillWork(failure)) return finish();
     findSmallestSize(smallest);
-    if (!result_.workaround) unmaskErrors(smallest);
+    if (!result_.workaround) unmaskErrors(smallest, workarounds);
     // No setting repairs a GPU that fails by itself, or a wire that preflight found cut.
     const bool hopeless = smallest.spec.ranks.size() == 1 && failure.spec.ranks.size() > 1;
     const bool cut = !known_.network.blocked.empty() && known_.network.working.empty();
-    if (!hopeless && !cut) workarounds.tryTheRest();
+    if (result_.workaround || (!hopeless && !cut)) workarounds.tryTheRest();
     if (!result_.workaround && result_.culprits.empty()) workarounds.awaitSecondFailure();
     if (!result_.workaround) cureRemainder();
     finish();
@@ -58,7 +59,9 @@ class Search {
     compareSpeeds(baseline, run_);
     if (baseline.outcome == Outcome::Slow) {
       result_.unchanged = {1, 1};
-      WorkaroundSearch(known_, run_, baseline, result_, [this] { publish(); }).tryTheRest();
+      WorkaroundSearch(
+          known_, run_, baseline, result_, [this] { publish(); }, experiments_.divisible())
+          .tryTheRest();
     }
     finish();
   }
@@ -206,14 +209,14 @@ class Search {
   }
 
   /// NCCL reports some network errors only after its own retries, 30 to 60 s later.
-  void unmaskErrors(const Trial& failure) {
+  void unmaskErrors(const Trial& failure, WorkaroundSearch& workarounds) {
     const bool overNetwork = failure.uses("NET/") || known_.hostsOf(failure.spec.ranks).size() > 1;
     if (failure.outcome != Outcome::Hang || !overNetwork || !failure.warnings.empty()) return;
     TrialSpec spec = failure.spec;
     spec.purpose = Purpose::Unmask;
     spec.change = combined(spec.change,
                            {{{"NCCL_IB_TIMEOUT", "14"}, {"NCCL_IB_RETRY_CNT", "3"}, {"NCCL_SOCKET_RETRY_CNT", "2"}}});
-    run_({spec});
+    workarounds.learnFrom(run_({spec}).front());
   }
 
   void publish() { experiments_.improved(result_); }

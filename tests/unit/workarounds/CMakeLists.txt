@@ -1,0 +1,2 @@
+find_package(rapidcheck REQUIRED)
+ncclprobe_unit_tests(workarounds ncclprobe_repro ncclprobe_collectives rapidcheck)

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "repro/stages/subset_settings.hpp"
+
 namespace ncclprobe::repro {
 namespace {
 
@@ -74,6 +76,12 @@ std::vector<int> ProbeRun::firstRankOfEachHost() const {
 }
 
 RankWorkers ProbeRun::start(const std::vector<int>& ranks, const Change& change) {
+  Change whole = change;
+  whole.settings.merge(subsetSettings(evidence_, ranks));
+  return startWith(ranks, whole);
+}
+
+RankWorkers ProbeRun::startWith(const std::vector<int>& ranks, const Change& change) {
   // A log line for every call would show in the times of a run that is meant to be measured.
   const std::string subsystems =
       std::string("INIT,ENV,GRAPH,P2P,SHM,NET,NVLS,ALLOC") + (plan_.workload.iterations == 1 ? ",COLL,TUNING" : "");
@@ -108,7 +116,7 @@ void ProbeRun::openGpus(RankWorkers& workers, Stage stage) {
 }
 
 RankWorkers ProbeRun::openWorkers(const std::vector<int>& ranks, Stage stage) {
-  RankWorkers workers = start(ranks, {});
+  RankWorkers workers = startWith(ranks, {});
   const auto identify = [&](int rank) { return identifyRequest(rank, {}); };
   dropFailed(workers, askEach(workers, identify, stage));
   openGpus(workers, stage);
@@ -186,7 +194,8 @@ std::vector<int> ProbeRun::recordIncidents(const RankWorkers& workers, const std
     involved[rank] = workers.at(rank);
     const auto alike = std::ranges::find_if(incidents, [&](const Incident& known) {
       return known.stage == incident.stage && known.at.activity == incident.at.activity &&
-             known.groups.front().role == incident.groups.front().role;
+             known.groups.front().role == incident.groups.front().role &&
+             known.groups.front().signs == incident.groups.front().signs;
     });
     if (alike == incidents.end()) {
       incidents.push_back(incident);

@@ -28,6 +28,7 @@ class ProbeRun {
   [[nodiscard]] bool spansMachines() const { return pool_.machines() > 1; }
   uint64_t nextSeed() { return ++seed_; }
 
+  /// Starts the workers of one communicator. A subset of the ranks does without settings that fit only the whole job.
   RankWorkers start(const std::vector<int>& ranks, const Change& change);
   [[nodiscard]] Request identifyRequest(int rank, const Change& change) const;
   /// Asks the same of every worker, each on its own, so that one's failure does not cut the others short.
@@ -35,7 +36,7 @@ class ProbeRun {
                                    Stage stage);
   /// Has each worker open its GPU. One that fails is stopped and removed, and its incident is recorded.
   void openGpus(RankWorkers& workers, Stage stage);
-  /// Starts workers for these ranks, and opens their GPUs in the same way.
+  /// Starts workers with the whole job's settings for these ranks, and opens their GPUs in the same way.
   RankWorkers openWorkers(const std::vector<int>& ranks, Stage stage);
   void stop(const RankWorkers& workers);
 
@@ -50,6 +51,7 @@ class ProbeRun {
   std::vector<int> dropFailed(RankWorkers& workers, const std::vector<BatchResult>& results);
 
  private:
+  RankWorkers startWith(const std::vector<int>& ranks, const Change& change);
   std::map<int, WorkerDump> save(const std::map<WorkerId, DumpRequest>& wanted, Stage stage, const std::string& folder);
 
   WorkerPool& pool_;

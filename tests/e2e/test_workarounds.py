@@ -1,6 +1,7 @@
 """From a fault to its proven workaround."""
 
 from .harness import ProbeTest
+from .machines import lay_out
 
 P2P_OFF = {"NCCL_P2P_DISABLE": "1"}
 
@@ -58,6 +59,38 @@ class Workarounds(ProbeTest):
         self.assertIn("wrong data at 64 KiB", run.finding["title"])
         self.assertEqual({one["scope"] for one in run.report["findings"] if one["severity"] != "info"}, {"config"})
         self.assert_workaround(run, {"NCCL_BUFFSIZE": None})
+
+    def test_a_safe_protocol_is_never_undone(self):
+        run = self.simulate("corrupt,proto=simple", "-e", "1K", ranks=2, environment={"NCCL_PROTO": "Simple"})
+        self.assertIsNone(run.report["workaround"])
+        self.assertEqual([trial for trial in run.report["trials"] if "NCCL_PROTO" in trial["settings"]], [])
+        self.assertIn("setting-limits-search", run.ids)
+
+    def test_a_hang_that_a_p2p_level_cures_is_still_a_failure(self):
+        machine = lay_out(self.new_folder(), "a100-pcie-two-sockets", sockets=[2, 2])
+        faults = "slow,stage=p2p,link=1-2;hang,stage=collective,transport=p2p,link=1-2,min-ranks=4"
+        run = self.simulate(f"machine={machine};{faults}", "-e", "1K")
+        self.assert_verdict(run, "failed")
+        self.assertIn("p2p-transport-broken", run.ids)
+
+    def test_a_network_that_is_missing_is_no_longer_asked_for(self):
+        run = self.simulate("healthy", "-e", "1K", ranks=2, environment={"NCCL_NET": "IB"})
+        self.assert_verdict(run, "failed", "bad-setting")
+        self.assert_workaround(run, {"NCCL_NET": None})
+
+    def test_leading_allreduce_around_a_bad_link_is_no_proven_cure(self):
+        run = self.simulate("hosts=4;corrupt,link=3-4", "-e", "256K", ranks=8)
+        self.assert_workaround(run, {"NCCL_ALGO": "allreduce:tree"}, "likely")
+        self.assertIn("allgather gives wrong data", " ".join(run.report["workaround"]["caveats"]))
+        self.assertNotIn("setting-cures", run.ids)
+        self.assertIn("unknown", run.report["workaround"]["cost"])
+
+    def test_subsets_do_without_the_graph_file(self):
+        graphs = self.new_folder() / "graph.xml"
+        graphs.write_text("".join(f'<gpu dev="{gpu}"/>\n' for gpu in range(4)))
+        run = self.simulate("healthy", "-e", "1M", environment={"NCCL_GRAPH_FILE": str(graphs)})
+        self.assert_verdict(run, "healthy")
+        self.assertIn(2, [len(trial["ranks"]) for trial in run.report["trials"]])
 
     def test_a_fault_that_nothing_cures(self):
         run = self.simulate("corrupt,stage=collective,min-bytes=4K")

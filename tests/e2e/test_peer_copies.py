@@ -30,6 +30,12 @@ class SeveralFaults(ProbeTest):
         self.assert_verdict(run, "failed", "p2p-broken")
         self.assertEqual((faults(run), run.finding["links"]), ([("p2p-broken", []), ("p2p-broken", [0])], [[4, 5]]))
 
+    def test_wrong_data_through_the_host_is_the_gpus_own_fault(self):
+        run = self.simulate("corrupt,stage=p2p,transport=shm,rank=1", "--stages", "p2p")
+        self.assert_verdict(run, "failed")
+        self.assertEqual(faults(run), [("gpu-failed", [1])])
+        self.assertRegex(run.stdout, r"p2p +WRONG +rank 1 saw wrong data")
+
 
 class Speed(ProbeTest):
     def on_machine(self, fault, **changes):

@@ -83,13 +83,20 @@ class P2pStage final : public ProbeStage {
     evidence.links = test.links();
 
     const HostCopies copies = worstHostCopies(evidence, test.hostCopies());
+    StageResult result{worstOutcome(evidence), "", encode(copies)};
+    // The progress line counts links, unless a summary says that the trouble lies elsewhere.
     std::vector<int> slow;
     for (const HostCopy& copy : copies.gpus) {
       if (copy.slow) slow.push_back(copy.rank);
     }
-    const Outcome outcome = worstOutcome(evidence);
-    if (slow.empty() || isFailure(outcome) || outcome == Outcome::Slow) return {outcome, "", encode(copies)};
-    return {Outcome::Slow, fmt::format("copies between the host and {} are slow", describeRanks(slow)), encode(copies)};
+    const auto incident = std::ranges::find(evidence.incidents, key(), &Incident::stage);
+    if (incident != evidence.incidents.end()) {
+      result.summary = describe(incident->groups.front());
+    } else if (!slow.empty() && (result.outcome == Outcome::Pass || result.outcome == Outcome::NotApplicable)) {
+      result.outcome = Outcome::Slow;
+      result.summary = fmt::format("copies between the host and {} are slow", describeRanks(slow));
+    }
+    return result;
   }
 
   /// An interrupted stage can fail, but it cannot pass.

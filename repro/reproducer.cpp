@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "repro/replay/excerpt.hpp"
+#include "repro/stages/subset_settings.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -14,12 +15,16 @@ using launch::Words;
 
 void append(Words& words, const Words& more) { words.insert(words.end(), more.begin(), more.end()); }
 
-/// Gives "env A=1 B=2" for the settings that bear on NCCL, or nothing if there are none.
-Words settingWords(const RankFacts& rank, const Change& change) {
-  Environment settings = applied(rank.settings, change.settings);
+/// Gives "env -u A B=2" for the settings that bear on NCCL, or nothing if there are none. `forGroup` are those that
+/// all the trial's workers got, under its own change.
+Words settingWords(const RankFacts& rank, const Settings& forGroup, const Change& change) {
+  Environment settings = applied(applied(rank.settings, forGroup), change.settings);
   if (const auto own = change.per_host.find(rank.host); own != change.per_host.end())
     settings = applied(settings, own->second);
   Words words;
+  for (const auto& [key, value] : rank.settings) {
+    if (!settings.contains(key)) append(words, {"-u", key});  // The user's shell may still export it.
+  }
   for (const auto& [key, value] : settings) {
     const bool bearsOnIt = key.starts_with("NCCL_") || key.starts_with("CUDA_") || key == "LD_PRELOAD";
     if (bearsOnIt && value != "(removed)" && key != "NCCL_VERSION") words.push_back(key + "=" + value);
@@ -93,8 +98,9 @@ std::string probeCommand(const Evidence& evidence, const TrialSpec& spec, Words 
   // A launcher's only process would start a rank for each GPU.
   if (map.slots.size() == 1 && invocation.launcher.starts_ranks) append(flags, {"-g", "1"});
   launch::Layout layout{.hosts = map.hosts, .several_hosts = ranksByHost(evidence.ranks).size() > 1};
+  const Settings forGroup = subsetSettings(evidence, spec.ranks);
   for (const RankFacts* rank : map.slots) {
-    Words& words = layout.commands.emplace_back(settingWords(*rank, spec.change));
+    Words& words = layout.commands.emplace_back(settingWords(*rank, forGroup, spec.change));
     append(words, flags);
     if (!plan.nccl_libs.empty()) append(words, {"--nccl-lib", rank->identity.nccl_path});
   }
@@ -106,11 +112,12 @@ std::string ncclTestsCommand(const Evidence& evidence, const Trial& failure) {
                                  "reduce_perf",     "alltoall_perf",   "sendrecv_perf"};
   launch::Layout layout{.several_hosts = ranksByHost(evidence.ranks).size() > 1};
   auto& hosts = layout.hosts;
+  const Settings forGroup = subsetSettings(evidence, failure.spec.ranks);
   for (int rank : failure.spec.ranks) {
     const RankFacts& facts = *findRank(evidence.ranks, rank);
     if (hosts.empty() || hosts.back().first != facts.host) hosts.emplace_back(facts.host, 0);
     const int place = hosts.back().second++;
-    Words& words = layout.commands.emplace_back(settingWords(facts, failure.spec.change));
+    Words& words = layout.commands.emplace_back(settingWords(facts, forGroup, failure.spec.change));
     if (facts.identity.device != place) {
       if (words.empty()) words.emplace_back("env");
       words.push_back(fmt::format("NCCL_TESTS_DEVICE={}", facts.identity.device));

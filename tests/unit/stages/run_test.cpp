@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "repro/reproducer.hpp"
 #include "repro/workers/worker_pool.hpp"
 #include "repro/worst_cycle.hpp"
 
@@ -12,6 +13,17 @@ TEST(Machines, WithOneNameAreToldApartByTheirBootIds) {
   std::vector<std::string> names;
   std::ranges::transform(infos, std::back_inserter(names), &RankInfo::host);
   EXPECT_EQ(names, (std::vector<std::string>{"vm", "vm#2", "vm", "pod", "vm"}));
+}
+
+TEST(Reproducer, HasTheSettingsThatItsTrialRanWithAndStartsNoMoreRanks) {
+  Evidence evidence{.plan = Plan{}};
+  for (int rank : {0, 1})
+    evidence.ranks.push_back({rank, "n1", rank, {{"NCCL_COMM_ID", "n1:7"}, {"NCCL_GRAPH_FILE", "/graph.xml"}}});
+  const Change change{.per_host = {{"n1", {{"NCCL_IB_HCA", "mlx5_1"}}}}};
+  evidence.trials = {{.spec = {.change = change, .ranks = {0}}, .outcome = Outcome::Hang, .incident = Incident{}}};
+  EXPECT_EQ(makeReproducer(evidence, {launch::mpirun()}).value().command,
+            "mpirun -np 1 env -u NCCL_COMM_ID NCCL_GRAPH_FILE=/dev/null NCCL_IB_HCA=mlx5_1 ncclprobe -b 8 -e 8 "
+            "--no-bisect -g 1");
 }
 
 TEST(Repeat, KeepsTheWorstOfEachStageAndLinkAndTheSlowestMeasurements) {

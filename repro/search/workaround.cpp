@@ -138,9 +138,12 @@ void WorkaroundSearch::tryOut(const Candidate& candidate) {
     for (size_t index : candidate.selection) {
       Selection smaller = selection;
       smaller.erase(index);
-      if (smaller.empty() || tried_.contains(smaller)) continue;
+      // One that failed before is run again, because that may have been a rare fault which no remedy touches.
+      if (smaller.empty() || (tried_.contains(smaller) && !failed_.contains(smaller))) continue;
       const Trial again = runWith(smaller, Purpose::Candidate);
-      if (cures(smaller, again)) std::tie(selection, trial) = std::tie(smaller, again);
+      if (!cures(smaller, again)) continue;
+      rareFaultSeen_ = failed_.erase(smaller) > 0 || rareFaultSeen_;
+      std::tie(selection, trial) = std::tie(smaller, again);
     }
     if (const auto other = failureOfOtherCollectives(selection)) {
       partialCures_.emplace_back(selection, trial);
@@ -152,6 +155,7 @@ void WorkaroundSearch::tryOut(const Candidate& candidate) {
     return;
   }
   if (!isFailure(trial.outcome)) return;
+  failed_.insert(selection);
   noteFailure(selection, trial);
   const auto isFallback = [&](size_t index) {
     return remedies_[index].cost >= Cost::Transport || remedies_[index].cost == Cost::None;

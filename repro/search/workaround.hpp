@@ -72,10 +72,11 @@ class WorkaroundSearch {
   std::deque<Candidate> queue_;
   std::set<Selection> queued_;
   std::set<Selection> tried_;
+  std::set<Selection> failed_;              ///< These failed at the first try, and have never passed.
   Candidate plainest_;                      ///< The most transports that were switched off together.
   Selection published_;                     ///< The selection behind the result's workaround.
   Confidence earned_ = Confidence::Likely;  ///< What that workaround is, once it has passed often enough.
-  bool rareFaultSeen_ = false;              ///< Some selection has passed and then failed.
+  bool rareFaultSeen_ = false;              ///< Some selection has both passed and failed.
   /// These cured the workload, but left another collective broken. Each has the trial that passed.
   std::deque<std::pair<Selection, Trial>> partialCures_;
   int runsBefore_;

@@ -197,6 +197,16 @@ TEST(Workaround, ProofWaitsForMorePassesUnlessTheFaultWasSeen) {
   EXPECT_EQ(passesAtProof(job), 2);
 }
 
+TEST(Workaround, ASwitchIsNotKeptForOneUnluckyRunWithoutIt) {
+  int runs = 0;
+  const Evidence job = searched(failedJob(2, 2), [&](const RankFacts& rank, const TrialSpec&) {
+    if (!has(rank, "NCCL_P2P_DISABLE")) return Outcome::Hang;
+    return ++runs == 1 ? Outcome::Corrupt : Outcome::Pass;
+  });
+  EXPECT_EQ(adviceOf(job).change.settings, (Settings{{"NCCL_P2P_DISABLE", "1"}}));
+  EXPECT_EQ(adviceOf(job).passes, 40);
+}
+
 TEST(Workaround, AHarmlessDifferenceIsNotBlamedForARareFault) {
   Evidence job = failedJob(2, 2);
   job.ranks[1].settings = {{"NCCL_IB_TIMEOUT", "22"}};

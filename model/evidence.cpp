@@ -19,6 +19,16 @@ const Trial* Evidence::firstFailure() const {
   return found == trials.end() ? nullptr : &*found;
 }
 
+std::optional<double> Evidence::ownBusbw() const {
+  std::optional<double> lowest;
+  for (const Trial& trial : trials) {
+    if (trial.spec.purpose != Purpose::Baseline) continue;
+    if (isFailure(trial.outcome)) return std::nullopt;
+    if (trial.busbw && (!lowest || trial.busbw < lowest)) lowest = trial.busbw;
+  }
+  return lowest;
+}
+
 const HostFacts* Evidence::findHost(std::string_view name) const {
   const auto found = std::ranges::find(hosts, name, &HostFacts::name);
   return found == hosts.end() ? nullptr : &*found;

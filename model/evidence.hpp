@@ -67,6 +67,8 @@ struct Evidence {
   [[nodiscard]] std::optional<Outcome> outcomeOf(Stage stage) const;
   /// The first trial of the user's own set-up that failed, or null.
   [[nodiscard]] const Trial* firstFailure() const;
+  /// The lowest bus bandwidth, in GB/s, of the runs of the user's own set-up. It is empty if one of them failed.
+  [[nodiscard]] std::optional<double> ownBusbw() const;
   /// Null for a host that preflight did not read.
   [[nodiscard]] const HostFacts* findHost(std::string_view name) const;
   /// The distinct hosts of these ranks, in order.

@@ -142,8 +142,8 @@ void compareLinks(const Evidence& good, const Evidence& bad, Differences& found)
 void compareSweeps(const Evidence& good, const Evidence& bad, Differences& found) {
   if (!good.plan || !bad.plan) return;
   if (!good.trials.empty() && !bad.trials.empty() && good.trials[0].spec.workload == bad.trials[0].spec.workload) {
-    const double before = good.trials[0].busbw.value_or(0);
-    const double after = bad.trials[0].busbw.value_or(0);
+    const double before = good.ownBusbw().value_or(0);
+    const double after = bad.ownBusbw().value_or(0);
     if (beyond(kNoise, before, after))
       found.push_back({"bandwidth", "bus bandwidth", formatRate(before), formatRate(after)});
   }

@@ -34,14 +34,24 @@ void removeFiles(const fs::path& folder, const std::set<std::string>& files) {
   }
 }
 
-/// Gives the files of the report in this folder, or nothing if it holds no report of ours.
-std::optional<std::set<std::string>> olderReport(const fs::path& folder) {
+/// Gives the files of the report in this file, or nothing if it is no report of ours.
+std::optional<std::set<std::string>> olderReport(const fs::path& file) {
   try {
-    std::set<std::string> files = parseReportFiles(readRegularFile(folder / kReportFile, kMostReportBytes));
+    std::set<std::string> files = parseReportFiles(readRegularFile(file, kMostReportBytes));
     files.insert(kReportFile);
     return files;
   } catch (const Error&) {
     return std::nullopt;
+  }
+}
+
+/// `analyze` would merge an older run's host files with the new report.
+void removeHostFiles(const fs::path& folder) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("host-") && name.ends_with(".json") && olderReport(entry.path()))
+      fs::remove(entry.path(), ignored);
   }
 }
 
@@ -96,7 +106,7 @@ ReportFolder ReportFolder::named(const fs::path& path, bool overwrite) {
   if (error) throw refuse("cannot be made: " + error.message(), ErrorKind::System);
   if (access(path.c_str(), W_OK | X_OK) != 0) throw refuse(systemError("cannot be written").what(), ErrorKind::System);
   ReportFolder folder(path);
-  const auto older = olderReport(path);
+  const auto older = olderReport(path / kReportFile);
   if (older && !overwrite) throw refuse("holds an older report; add --overwrite to replace it");
   const std::set<std::string> files = older.value_or(std::set<std::string>{});
   for (const char* top : kOwnNames) {
@@ -104,6 +114,7 @@ ReportFolder ReportFolder::named(const fs::path& path, bool overwrite) {
       throw refuse(fmt::format("holds a '{}' that ncclprobe did not write; name another folder", top));
   }
   removeFiles(path, files);
+  if (overwrite) removeHostFiles(path);
   if (fs::exists(path / kReportFile, error)) throw refuse("holds an older report that cannot be removed");
   return folder;
 }

@@ -25,12 +25,6 @@ std::string nagiosText(Status status, std::string_view text) {
   return fmt::format("NCCLPROBE {} - {}", kNagiosStates.at(exitCode(status)), safe);
 }
 
-/// Gives the bus bandwidth in GB/s under the user's own settings.
-std::optional<double> busBandwidth(const Evidence& evidence) {
-  if (evidence.trials.empty() || isFailure(evidence.trials.front().outcome)) return std::nullopt;
-  return evidence.trials.front().busbw;
-}
-
 /// Puts a backslash before each backslash and each `quote`.
 std::string backslashed(std::string_view text, char quote) {
   std::string escaped;
@@ -113,7 +107,7 @@ std::string nagiosLine(const Report& report) {
                                  std::ranges::count(report.verdict.findings, Severity::Error, &Finding::severity),
                                  std::ranges::count(report.verdict.findings, Severity::Warning, &Finding::severity));
   // A graph has no place to say that a figure is simulated.
-  if (const auto busbw = busBandwidth(evidence); busbw && !report.simulated)
+  if (const auto busbw = evidence.ownBusbw(); busbw && !report.simulated)
     data += fmt::format(" busbw_gbps={:.3f}", *busbw);
   return fmt::format("{} | {}\n", nagiosText(report.verdict.status, headline(report)), data);
 }
@@ -132,7 +126,7 @@ std::string prometheusText(const Report& report) {
   for (const auto& [stage, outcome] : evidence.stages)
     stages[label("stage", stage) + label("outcome", name(outcome))] = 1;
   Series bandwidth;
-  if (const auto busbw = busBandwidth(evidence)) bandwidth[""] = *busbw * 1e9;
+  if (const auto busbw = evidence.ownBusbw()) bandwidth[""] = *busbw * 1e9;
   Series time;
   if (std::tm created{}; strptime(report.created.c_str(), "%Y-%m-%dT%H:%M:%SZ", &created) != nullptr)
     time[""] = static_cast<double>(timegm(&created));

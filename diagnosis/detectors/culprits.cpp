@@ -139,8 +139,8 @@ Candidates restFails(const Evidence& evidence) {
       .basis = Basis::Outcome};
   finding.fix = "leaving the culprits out is not enough; search the rest with --ranks " + formatRanges(ranks);
   if (const auto& cure = rest->workaround) {
-    finding.fix = fmt::format("leave the culprits out and set {}: the rest then passed {}", describe(cure->change),
-                              counted(cure->passes, "run"));
+    finding.fix = fmt::format("leave the culprits out and set {}: the rest then passed {}, at an unknown cost in speed",
+                              describe(cure->change), counted(cure->passes, "run"));
     finding.evidence.insert(finding.evidence.end(), cure->caveats.begin(), cure->caveats.end());
   }
   return {finding};

@@ -172,6 +172,11 @@ class Prover {
     culprit_.with = newRuns(failing_);
     for (const Sets& controls : passing_) culprit_.without.runs += newRuns(controls).runs;
     culprit_.luck = luckOf(culprit_.with);
+    // A single death may have come from outside, so it does not show that the suspect fails with that partner.
+    const auto diedOnce = [&](const Ranks& set) {
+      return subsets_.trialOf(set).outcome == Outcome::Crash && subsets_.tally(set).failures == 1;
+    };
+    if (partners_ > 1) partners_ -= std::min<size_t>(partners_ - 1, std::ranges::count_if(failing_, diedOnce));
     culprit_.partners = static_cast<int>(partners_);
     const auto comparable = [&](const Ranks& control) { return subsets_.comparable(control, hypothesis_.reproducer); };
     culprit_.transport_changed =

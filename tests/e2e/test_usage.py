@@ -58,7 +58,9 @@ class Usage(ProbeTest):
         again = ["--simulate", "healthy", "--out", "out"]
         self.assert_refused(self.ncclprobe(*again, folder=first.folder), "--overwrite")
         self.assertEqual(first.report["status"], "failed")
+        (first.folder / "out" / "host-gone.json").write_text((first.folder / "out" / "report.json").read_text())
         self.assert_verdict(self.ncclprobe(*again, "--overwrite", folder=first.folder), "healthy")
+        self.assertEqual(self.ncclprobe("analyze", first.folder / "out").code, 0)
         self.assertEqual((first.folder / "out" / "notes.txt").read_text(), "mine")
 
     def test_files_of_others_are_never_overwritten(self):

@@ -67,10 +67,8 @@ Candidate blameCulprit(const Evidence& evidence, const Culprit& culprit) {
         culprit.with.failures, counted(culprit.with.runs, "run"), culprit.without.runs, 100 * culprit.luck + 0.05));
   }
   if (culprit.partners > 0) {
-    finding.evidence.push_back(
-        culprit.partners == 1
-            ? "only one partner that passes without it could be tried"
-            : fmt::format("so it was with {} partners, each of which passes without it", culprit.partners));
+    finding.evidence.push_back(fmt::format("it {} with {}; each {} without it", slow ? "was slow" : "failed",
+                                           counted(culprit.partners, "partner"), slow ? "was fast" : "passed"));
   }
   if (culprit.confidence != Confidence::Proven)
     finding.fix = "this is not proven, so replace nothing yet: run again with more GPUs or hosts, or a larger --budget";

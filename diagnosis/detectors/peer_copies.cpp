@@ -177,7 +177,7 @@ Candidates copySpeedUnjudged(const Evidence& evidence) {
   }
   if (gaps.empty()) return {};
   Candidate finding = note("the speed of copies was not judged " + join(gaps, ", nor "));
-  finding.confidence = Confidence::Proven;
+  finding.yields = Yields::ToAnyError;
   finding.basis = Basis::Circumstance;
   return {finding};
 }

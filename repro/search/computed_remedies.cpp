@@ -6,6 +6,7 @@
 #include "model/wording.hpp"
 #include "repro/search/narrowing.hpp"
 #include "repro/search/remedies.hpp"
+#include "repro/search/subset_trials.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -172,11 +173,11 @@ Remedies fewerCards(const Evidence& known, const Trial& failure) {
                         .avoids_seen_fault = named,
                         .card = card});
   }
-  std::ranges::stable_partition(remedies, &Remedy::corroborated);
+  std::stable_partition(remedies.begin(), remedies.end(), std::mem_fn(&Remedy::corroborated));
   return remedies;
 }
 
-Remedies otherLibraries(const Evidence& known) {
+Remedies otherLibraries(const Evidence& known, const Trial& failure) {
   std::vector<std::string> paths;
   if (known.plan && !known.plan->nccl_libs.empty())
     paths.assign(known.plan->nccl_libs.begin() + 1, known.plan->nccl_libs.end());
@@ -203,6 +204,11 @@ Remedies otherLibraries(const Evidence& known) {
                         .change = {.nccl_lib = path},
                         .corroborated = mixed,
                         .equalizes = mixed});
+    // An NCCL that passes only by falling back to another transport shows no regression.
+    if (mixed || !connected(failure)) continue;
+    remedies.back().tookEffect = [kinds = transportKinds(failure)](const Trial& trial) {
+      return !trial.spec.change.settings.empty() || std::ranges::includes(kinds, transportKinds(trial));
+    };
   }
   return remedies;
 }
@@ -211,7 +217,7 @@ Remedies otherLibraries(const Evidence& known) {
 
 std::vector<Remedy> computedRemedies(const Evidence& known, const Trial& failure) {
   Remedies remedies;
-  for (const Remedies& family : {equalSettings(known, failure), socketInterface(known), otherLibraries(known),
+  for (const Remedies& family : {equalSettings(known, failure), socketInterface(known), otherLibraries(known, failure),
                                  p2pLevel(known, failure), gidIndex(known), fewerCards(known, failure)}) {
     remedies.insert(remedies.end(), family.begin(), family.end());
   }

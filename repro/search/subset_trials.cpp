@@ -16,12 +16,6 @@ constexpr int kMostRepeats = 30;
 constexpr double kSlowBelowPeers = 0.5;
 constexpr double kFarBelowFastest = 0.2;
 
-std::set<std::string> kindsOf(const Trial& trial) {
-  std::set<std::string> kinds;
-  for (const std::string& transport : trial.transports) kinds.insert(transport.substr(0, transport.find('/')));
-  return kinds;
-}
-
 /// Gives "NET/IB P2P/CUMEM". It leaves out GPUDirect, so that a host without it is compared with the others.
 std::string pathsOf(const Trial& trial) {
   std::set<std::string> paths;
@@ -31,6 +25,12 @@ std::string pathsOf(const Trial& trial) {
 }
 
 }  // namespace
+
+std::set<std::string> transportKinds(const Trial& trial) {
+  std::set<std::string> kinds;
+  for (const std::string& transport : trial.transports) kinds.insert(transport.substr(0, transport.find('/')));
+  return kinds;
+}
 
 Ranks ranksWithout(const Ranks& ranks, const Ranks& out) {
   Ranks rest;
@@ -48,9 +48,9 @@ bool failsAlike(const Trial& trial, const Trial& reference) {
   if (trial.outcome != reference.outcome || !trial.incident || !reference.incident) return false;
   if (trial.incident->stage != reference.incident->stage) return false;
   // A reference that failed while it was connecting has not logged all its transports; NVLS stands on P2P.
-  std::set<std::string> allowed = kindsOf(reference);
+  std::set<std::string> allowed = transportKinds(reference);
   if (allowed.contains("NVLS")) allowed.insert("P2P");
-  return !connected(reference) || std::ranges::includes(allowed, kindsOf(trial));
+  return !connected(reference) || std::ranges::includes(allowed, transportKinds(trial));
 }
 
 SubsetTrials::SubsetTrials(const Evidence& known, const RunTrials& run, const Trial& reference, Tally reruns)

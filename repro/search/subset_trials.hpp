@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "model/topology.hpp"
@@ -13,6 +14,9 @@ namespace ncclprobe::repro {
 using Ranks = std::vector<int>;
 
 Ranks ranksWithout(const Ranks& ranks, const Ranks& out);
+
+/// Gives "NET" and "P2P" for a trial over "NET/IB" and "P2P/CUMEM".
+std::set<std::string> transportKinds(const Trial& trial);
 
 enum class Answer {
   Passes,

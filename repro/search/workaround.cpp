@@ -16,7 +16,7 @@ constexpr size_t kMostRemedies = 4;
 // strikes every other run escapes 12 passes once in 4,000 times; one that strikes every fifth escapes 40 more seldom.
 constexpr int kPassesWanted = 12;
 constexpr int kPassesBesideRareFault = 40;
-constexpr double kSecondsForFurtherPasses = 20;
+constexpr double kSecondsForFurtherPasses = 6;
 constexpr size_t kMostRanksInAllToAll = 64;  // It connects every pair of ranks.
 
 /// A change that moves the failure has done something, and may be half of the cure.
@@ -96,8 +96,8 @@ void WorkaroundSearch::learnFrom(const Trial& trial) {
   const auto named = [&](size_t index) {
     return !remedies_[index].card.empty() && namesCard(trial, remedies_[index].card);
   };
-  std::ranges::stable_partition(queue_,
-                                [&](const Candidate& one) { return std::ranges::any_of(one.selection, named); });
+  std::stable_partition(queue_.begin(), queue_.end(),
+                        [&](const Candidate& one) { return std::ranges::any_of(one.selection, named); });
 }
 
 void WorkaroundSearch::awaitSecondFailure() {
@@ -248,12 +248,12 @@ void WorkaroundSearch::gatherPasses() {
 /// Runs of subsets may have shown a rare fault by now. A workaround that was proven quickly is also run for a while.
 void WorkaroundSearch::runWorkaroundFurther() {
   gatherPasses();
-  double seconds = 0;
-  while (result_.workaround && result_.workaround->passes < kPassesWanted && seconds < kSecondsForFurtherPasses) {
+  for (double seconds = 0; result_.workaround && result_.workaround->passes < kPassesWanted;) {
     const std::optional<Trial> again = passAgain(published_);
     if (!again) return;
     ++result_.workaround->passes;
     seconds += again->seconds;
+    if (seconds + again->seconds > kSecondsForFurtherPasses) return;
   }
 }
 

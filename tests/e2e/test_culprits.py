@@ -38,24 +38,24 @@ class Culprits(ProbeTest):
 
     def test_a_directed_link(self):
         self.assert_culprits(
-            self.search("corrupt,link=3-4,stage=collective"), "link-at-fault", links=[[3, 4]], ranks=[]
+            self.search("corrupt,link=3-4,stage=collective", "-e", "2M"), "link-at-fault", links=[[3, 4]], ranks=[]
         )
 
     def test_a_gpu_that_fails_init(self):
-        self.assert_culprits(self.search("error,rank=6,stage=init"), "gpu-at-fault", ranks=[6])
+        self.assert_culprits(self.search("error,rank=6,stage=init", "-e", "2M"), "gpu-at-fault", ranks=[6])
 
     def test_two_gpus_at_once(self):
-        run = self.search("corrupt,rank=1,stage=collective;error,rank=6,stage=collective")
+        run = self.search("corrupt,rank=1,stage=collective;error,rank=6,stage=collective", "-e", "2M")
         blamed = [one["ranks"] for one in run.report["findings"] if one["id"] == "gpu-at-fault"]
         self.assertEqual(sorted(blamed), [[1], [6]], run.output)
 
     def test_a_gpu_that_fails_only_among_three(self):
-        run = self.search("corrupt,rank=2,min-ranks=3")
+        run = self.search("corrupt,rank=2,min-ranks=3", "-e", "2M")
         self.assert_culprits(run, "gpu-at-fault", ranks=[2])
         self.assertEqual(len(run.report["reproducer"]["ranks"]), 3)
 
     def test_a_fault_of_scale_blames_nobody(self):
-        run = self.search("corrupt,min-ranks=5")
+        run = self.search("corrupt,min-ranks=5", "-e", "2M")
         self.assert_blames_nobody(run)
         self.assertIn("has 5 ranks", run.stdout)
 
@@ -83,8 +83,10 @@ class Culprits(ProbeTest):
         }
         for conditions, settings in cures.items():
             with self.subTest(conditions):
-                run = self.search(f"corrupt,{conditions}")
-                self.assert_workaround(run, settings)
+                run = self.search(f"corrupt,{conditions}", "-e", "2M")
+                # Other collectives cannot do without the ring or the Simple protocol, and stay wrong.
+                partial = conditions in ("proto=simple", "algo=ring")
+                self.assert_workaround(run, settings, "likely" if partial else "proven")
                 self.assert_blames_nobody(run)
                 self.assertGreater(run.report["workaround"]["busbw"], 0)
                 forced = {"LL128", "^LL", "^Simple"} & {
@@ -93,13 +95,15 @@ class Culprits(ProbeTest):
                 self.assertEqual(forced, set())
 
     def test_two_faults_need_two_settings(self):
-        run = self.search("corrupt,transport=p2p,stage=collective;corrupt,proto=ll128")
+        run = self.search("corrupt,transport=p2p,stage=collective;corrupt,proto=ll128", "-e", "2M")
         self.assert_workaround(run, {"NCCL_P2P_DISABLE": "1", "NCCL_PROTO": "^LL128"})
 
     def test_another_library(self):
         current = BUILD / "simulator" / "libnccl.so.2"
         older = shutil.copy(current, self.new_folder() / "libnccl.so.2.21.5")
-        run = self.search("corrupt,version=2.27.7,stage=collective", "--nccl-lib", current, "--nccl-lib", older)
+        run = self.search(
+            "corrupt,version=2.27.7,stage=collective", "-e", "2M", "--nccl-lib", current, "--nccl-lib", older
+        )
         self.assert_verdict(run, "failed", "nccl-regression")
         self.assertEqual(run.report["workaround"]["nccl_lib"], str(older))
 

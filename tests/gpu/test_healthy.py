@@ -1,6 +1,11 @@
 from .rig import OLD_NCCL, SHM, SOCKETS, GpuTest
 
 
+def host_copies(run):
+    (result,) = (one["data"] for one in run.report["stage_results"] if one["stage"] == "p2p")
+    return result["host_copies"]
+
+
 class Healthy(GpuTest):
     def assert_healthy(self, run, transports):
         self.assert_verdict(run, "healthy")
@@ -11,7 +16,7 @@ class Healthy(GpuTest):
         run = self.probe()
         self.assert_healthy(run, {"P2P"})
         self.assertEqual([link["outcome"] for link in run.report["links"]], ["pass"] * 12)
-        copies = run.report["stage_results"]["p2p"]["host_copies"]
+        copies = host_copies(run)
         self.assertEqual([(copy["to_host_gbps"] > 0, copy["slow"]) for copy in copies], [(True, False)] * 4)
         self.assertIn("copy-speed-unjudged", run.ids)
         self.assertEqual([row["bytes"] for row in run.report["measurements"]], [8 << i for i in range(25)])
@@ -34,7 +39,7 @@ class Healthy(GpuTest):
         run = self.probe(ranks=1)
         self.assert_healthy(run, set())
         self.assertIn("single-rank", run.ids)
-        (copy,) = run.report["stage_results"]["p2p"]["host_copies"]
+        (copy,) = host_copies(run)
         self.assertGreater(min(copy["to_host_gbps"], copy["from_host_gbps"]), 0.1 * copy["rated_gbps"])
 
     def test_two_and_eight_ranks(self):

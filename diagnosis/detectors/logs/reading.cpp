@@ -107,7 +107,7 @@ int versionOf(const LogFacts& logs, Trait trait) {
 bool ncclMayBeTooOld(const LogFacts& logs) {
   constexpr int kFirstForBlackwell = 22605;
   const Values& architectures = logs.values(Trait::GpuArch);
-  const bool blackwell = std::ranges::any_of(std::views::keys(logs.values(Trait::GpuModel)), isBlackwell) ||
+  const bool blackwell = std::ranges::any_of(logs.values(Trait::GpuModel), isBlackwell, &Values::value_type::first) ||
                          architectures.contains("120") || architectures.contains("121");
   return blackwell && versionOf(logs, Trait::NcclVersion) < kFirstForBlackwell;
 }

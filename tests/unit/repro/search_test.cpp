@@ -96,6 +96,20 @@ TEST(Search, KeepsP2pWhereTheRawCopiesShowThatItWorks) {
   EXPECT_EQ(tried.at(1), (Settings{{"NCCL_P2P_DISABLE", "1"}}));
 }
 
+TEST(Search, AnotherLibraryThatPassesOverAnotherTransportIsNoCure) {
+  for (const bool fallsBack : {true, false}) {
+    ModelCluster cluster(1, 4, {{}}, 1);
+    Evidence known = cluster.afterFirstFailure();
+    known.plan = Plan{.nccl_libs = {"tested.so", "other.so"}};
+    cluster.on_round = [&](std::vector<Trial>& trials) {
+      Trial& trial = trials.front();
+      if (trial.spec.change != Change{.nccl_lib = "other.so"}) return;
+      trial = {.spec = trial.spec, .transports = {fallsBack ? "NET/Socket" : "P2P/IPC"}};
+    };
+    EXPECT_EQ(repro::search(known, cluster).workaround.has_value(), !fallsBack);
+  }
+}
+
 /// Stands for a user's command, which can only be run whole.
 class WholeCommand : public repro::Experiments {
  public:

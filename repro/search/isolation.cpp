@@ -84,7 +84,10 @@ class Isolation {
     if (hosts.size() == 1)
       return narrowToRanks(Hypothesis{.culprit = {.kind = CulpritKind::Inseparable}, .reproducer = all_}, {});
     GroupTesting testing(subsets_, hosts, nvlinkDomainsOf(known_, hosts));
-    const auto failing = findSmallFailure(testing, testing.all(), hosts.size() == 2 ? 1 : 2);
+    auto failing = findSmallFailure(testing, testing.all(), hosts.size() == 2 ? 1 : 2);
+    // Behind a slower network, slow links within a host show only when that host runs alone.
+    if (!failing && subsets_.seeksSlowness() && hosts.size() < all_.size())
+      failing = testing.findFailingTile(testing.all(), 1);
     if (!failing) return std::nullopt;
     const Attribution found = testing.attribute(*failing);
     Hypothesis hypothesis{.reproducer = testing.ranksOf(found.reproducer), .controls = found.controls};

@@ -40,7 +40,9 @@ class Prover {
       for (const Sets& controls : passing_) {
         if (newRuns(controls).runs < with.runs) behind.insert(behind.end(), controls.begin(), controls.end());
       }
-      if (behind.empty() && (luckOf(with) < kLuckAllowed || with.runs > kMostCulpritRuns)) return conclude();
+      // A rare fault suggests many hypotheses, and each has its chance to pass by luck.
+      const double allowed = with.failures == with.runs ? kLuckAllowed : kLuckAllowed / 4;
+      if (behind.empty() && (luckOf(with) < allowed || with.runs > kMostCulpritRuns)) return conclude();
       subsets_.runOnce(behind.empty() ? nextRound(with) : behind);
     }
     return Proof::Refuted;

@@ -269,8 +269,9 @@ std::optional<Trial> WorkaroundSearch::passAgain(const Selection& selection) {
 
 /// A worker that was killed or stopped is not the failure come back, unless the failure was just that.
 bool WorkaroundSearch::runUnchanged() {
-  const Trial trial = runWith({}, Purpose::Confirm);
   const auto stopped = [](const Trial& one) { return one.incident && diagnosis::workerStopped(*one.incident); };
+  Trial trial = runWith({}, Purpose::Confirm);
+  if (stopped(trial) && !stopped(failure_)) trial = runWith({}, Purpose::Confirm);  // It is no pass either.
   const bool failed =
       (isFailure(trial.outcome) || trial.outcome == failure_.outcome) && (!stopped(trial) || stopped(failure_));
   ++result_.unchanged.runs;

@@ -76,6 +76,9 @@ bool WatchedWorker::poll() {
   }
   const bool gone = process_.waitUntilGone(Seconds(0));
   if (gathering_.valid() || (!gone && since(*killedAt_) < kKillCap)) return true;
+  // The log's last lines may name files that the worker made while it was being stopped.
+  log_.append(process_.readOutput());
+  process_.kill(log_.shmFiles());
   notify_({.kind = EventKind::Stopped, .worker = id_, .unkillable = !gone});
   return false;
 }

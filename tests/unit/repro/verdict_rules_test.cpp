@@ -117,6 +117,11 @@ TEST(VerdictRules, AllHostsBeingSlowIsSeenByTheRatingOrElseDisclosed) {
   }
 }
 
+TEST(VerdictRules, SlowLinksWithinHostsAreSeenBehindASlowerNetwork) {
+  EXPECT_THAT(claimsOf(verdictOn(5, 2, {{.effect = Outcome::Slow, .transport = "P2P"}}, true)),
+              ElementsAre("slower-than-rated likely"));
+}
+
 TEST(VerdictRules, HostsAtTheEdgeOfAnNvlinkRackAreNotSlow) {
   const auto twoRacks = [](const std::vector<ModelFault>& faults) {
     ModelCluster cluster(36, 1, faults, 1);

@@ -4,7 +4,10 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/error.hpp"
@@ -26,6 +29,13 @@ void removeIfNcclSegment(const std::string& path) {
     return;
   struct stat file {};
   if (::lstat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == ::geteuid()) ::unlink(path.c_str());
+}
+
+/// A signal to the whole process can wait on one thread that is deep in the driver, while the others run on.
+void stopThreads(int pid) {
+  for (const int tid : threadIds(pid)) ::syscall(SYS_tgkill, pid, tid, SIGSTOP);
+  const auto halted = [](const ThreadDump& thread) { return thread.state == "T" || thread.state == "Z"; };
+  waitUntil([&] { return std::ranges::all_of(readThreads(pid), halted); }, kStopCap);
 }
 
 /// Takes over the descriptors that the supervisor passed, and gives the one for messages.
@@ -82,8 +92,7 @@ bool WorkerProcess::stopped() const { return readThread(pid(), pid()).state == "
 void WorkerProcess::kill(const std::vector<std::string>& alsoRemove) {
   std::set<std::string> files;
   if (!std::exchange(killed_, true) && !exitStatus()) {
-    child_.signal(SIGSTOP);  // A stopped worker makes no file between the listing and its death.
-    waitUntil([this] { return stopped() || exitStatus(); }, kStopCap);
+    stopThreads(pid());  // A stopped worker makes no file between the listing and its death.
     files = filesInUse(pid(), kListingCap);
   }
   child_.signal(SIGKILL);

@@ -182,6 +182,23 @@ TEST(WorkerProcess, RemovesOnlyItsOwnNcclFiles) {
   for (const auto* file : {&strangers, &other}) EXPECT_TRUE(fs::exists(file->path)) << file->path;
 }
 
+/// NCCL's proxy thread makes its pool while the main thread may be deep in the driver.
+TEST(WorkerProcess, RemovesFilesThatAThreadMakesWhileTheMainThreadIsStuck) {
+  const std::string prefix = "/dev/shm/nccl-busy" + std::to_string(::getpid()) + "-";
+  TestWorker worker;
+  worker.order("make-files " + prefix);
+  worker.send("main-sleeps-in-kernel");
+  ASSERT_TRUE(waitUntil([&] { return readThread(worker.pid(), worker.pid()).state == "D"; }, kPatience));
+  worker.kill();
+  ASSERT_TRUE(worker.waitUntilGone(kPatience));
+  std::vector<fs::path> left;
+  for (const auto& entry : fs::directory_iterator("/dev/shm")) {
+    if (entry.path().string().starts_with(prefix)) left.push_back(entry.path());
+  }
+  for (const auto& path : left) fs::remove(path);
+  EXPECT_EQ(left, std::vector<fs::path>{});
+}
+
 TEST(WorkerProcess, LeavesNothingWhenDestroyed) {
   const ShmFile opened("nccl-opened");
   std::optional<TestWorker> worker(std::in_place);

@@ -57,6 +57,15 @@ void useFile(const std::string& path, bool mapOnly) {
   ::close(fd);
 }
 
+/// Keeps the newest few files open, and removes the older ones itself.
+[[noreturn]] void makeFilesForever(const std::string& prefix) {
+  std::array<Descriptor, 8> files;
+  for (size_t n = 0;; ++n) {
+    if (n >= files.size()) ::unlink((prefix + std::to_string(n - files.size())).c_str());
+    files.at(n % files.size()) = Descriptor(::open((prefix + std::to_string(n)).c_str(), O_RDWR | O_CREAT, 0600));
+  }
+}
+
 void obey(SupervisorLink& link, const std::string& order) {
   const std::string argument = order.substr(order.find(' ') + 1);
   if (order == "flood") flood();
@@ -66,6 +75,8 @@ void obey(SupervisorLink& link, const std::string& order) {
   if (order == "stop") std::raise(SIGSTOP);
   if (order == "crash") crash();
   if (order == "sleep-in-kernel") std::thread(sleepInKernel).detach();
+  if (order == "main-sleeps-in-kernel") sleepInKernel();
+  if (order.starts_with("make-files ")) std::thread(makeFilesForever, argument).detach();
   if (order == "refuse-tracers" && ::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) throw systemError("ptrace");
   if (order == "garbage" && ::write(kMessageDescriptor, "\xff\xff\xff\xff", 4) != 4) throw systemError("write");
   if (order.starts_with("open ") || order.starts_with("map ")) useFile(argument, order.starts_with("map "));

@@ -161,6 +161,7 @@ Candidates copySpeedUnjudged(const Evidence& evidence) {
   std::map<std::string_view, std::vector<int>> byReason;
   for (const auto& [rank, reason] : notTimed) byReason[reason].push_back(rank);
   std::vector<std::string> gaps;
+  gaps.reserve(byReason.size());
   for (const auto& [reason, ranks] : byReason) gaps.push_back(fmt::format("for {} ({})", describeRanks(ranks), reason));
 
   std::set<int> unrated;

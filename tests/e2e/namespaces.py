@@ -7,6 +7,8 @@ import unittest
 import uuid
 from pathlib import Path
 
+from .harness import wait_for
+
 SUBNET = "10.77.0"
 HEAD_ADDRESS = f"{SUBNET}.254"
 
@@ -37,6 +39,8 @@ class Cluster:
             self.ip("head", f"link add {host} type veth peer name eth0 netns {self.prefix}{host}")
             self.ip("head", f"link set {host} master br0 up")
             self.ip(host, f"addr add {self.address(host)}/24 dev eth0", "link set eth0 up")
+        # The kernel marks a link as running up to a second later, and until then NCCL passes it over.
+        wait_for(lambda: all(self.is_running(host, "eth0") for host in self.hosts), "a carrier on every eth0")
         # mpirun splits its agent's path at spaces.
         self.agent = Path(folder) / "enter"
         enter = f'nsenter --net=/run/netns/{self.prefix}"$h" unshare --uts sh -c "hostname $h; $*"'
@@ -55,6 +59,9 @@ class Cluster:
         subprocess.run(
             ["ip", "-n", self.prefix + host, "-batch", "-"], input="\n".join(commands), text=True, check=True
         )
+
+    def is_running(self, host, link):
+        return "state UP" in subprocess.check_output(["ip", "-n", self.prefix + host, "link", "show", link], text=True)
 
     def drop(self, host, match):
         rules = f"table ip filter {{ chain input {{ type filter hook input priority 0; {match} drop; }}; }}"

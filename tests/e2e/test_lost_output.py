@@ -1,6 +1,7 @@
 """A full disk, or a pipe that nobody reads, loses neither the verdict nor the exit code."""
 
 import json
+import math
 import os
 import resource
 import subprocess
@@ -28,7 +29,10 @@ class FullDisk(ProbeTest):
         self.assertEqual((report["status"], {"report.json", *report["files"]}), ("failed", there))
 
     def test_the_report_has_the_verdict_and_lists_what_is_there(self):
-        for command, size in ((FAILING, "4k"), (FAILING, "16k"), (FAILING, "96k"), (ANALYZE, "4k"), (ANALYZE, "24k")):
+        whole = self.on_disk("1m", FAILING).folder / "out"
+        pages = sum(math.ceil(path.stat().st_size / 4096) for path in whole.rglob("*") if path.is_file())
+        almost = f"{4 * (pages - 3)}k"  # Runs differ by a page or two.
+        for command, size in ((FAILING, "4k"), (FAILING, "16k"), (FAILING, almost), (ANALYZE, "4k"), (ANALYZE, "24k")):
             with self.subTest(command=command[1], size=size):
                 run = self.on_disk(size, command)
                 self.assertEqual(run.code, 2, run.output)

@@ -15,9 +15,9 @@ endif()
 set(root ${PROJECT_SOURCE_DIR})
 file(GLOB threaded CONFIGURE_DEPENDS ${root}/base/message_channel.cpp ${root}/launch/local_messenger.cpp
      ${root}/watchdog/*.cpp ${root}/repro/workers/*.cpp)
-# What these tests never run, and what has no state, comes from the ordinary libraries. Those are compiled by folder, so
-# they bring second definitions with them. The linker takes the first, which is the one under the sanitizer.
-list(FILTER threaded EXCLUDE REGEX "/(job[a-z_]*|record[a-z_]*|protocol|stall)\\.cpp$")
+# The rest comes from the ordinary libraries. Those are compiled by folder, so they bring second definitions with them,
+# and the linker takes the first, which is the one under the sanitizer. List a whole folder if its files call each other:
+# GCC keeps registers across a call to a function that it has compiled beside the caller.
 add_library(tsan_product OBJECT ${threaded})
 target_link_libraries(tsan_product PUBLIC ncclprobe_repro)
 target_compile_options(tsan_product PUBLIC -fsanitize=thread -O0 -g1)

@@ -18,6 +18,10 @@ Candidate weighed(const Evidence& evidence, Candidate finding) {
   finding.basis = Basis::HostFacts;
   if (collectivesPassed(evidence))
     finding.evidence.emplace_back("these collectives did not need that path, but others may");
+  if (neverCameBack(evidence)) {
+    finding.confidence = Confidence::Suspect;
+    finding.evidence.emplace_back("later runs passed with nothing changed, so this may be over, or not be the cause");
+  }
   for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
   return finding;
 }
@@ -112,7 +116,8 @@ Candidates firewall(const Evidence& evidence) {
         fmt::format("TCP connections are blocked between {} and {}", host, counted(its.size(), "other host"));
     finding.hosts = {host};
   }
-  finding.cause = {Confidence::Likely, "a firewall that spares MPI's connections, or a missing route"};
+  if (!neverCameBack(evidence))
+    finding.cause = {Confidence::Likely, "a firewall that spares MPI's connections, or a missing route"};
   return {weighed(evidence, finding)};
 }
 

@@ -160,15 +160,18 @@ void WorkerPool::record(int rank, Event event) {
   }
 }
 
-/// Ranks that give up on a stopped rank 0 have the launcher wake it and signal it. What they said is the real reason.
+/// Ranks that give up on a stopped rank 0 have the launcher wake it and signal it. What they said is the real reason,
+/// but it may never arrive.
 void WorkerPool::endAfterSignal(int rank, const std::string& signal) {
   constexpr Seconds kForLastWords{0.3};
-  const Instant until = now() + (clock_.recentPause() > deadlines_.contact / 2 ? kForLastWords : Seconds(0));
-  while (now() < until) {
+  const std::string got = fmt::format("rank {} got a signal ({})", rank, signal);
+  const Seconds pause = clock_.recentPause();
+  if (pause <= deadlines_.contact / 2) end(Interruption::Signal, got);
+  for (const Instant until = now() + kForLastWords; now() < until;) {
     waitForInput({router_.events().descriptor()}, until - now());
     for (const auto& [sender, bytes] : router_.events().takeAll()) record(sender, decode<Event>(bytes));
   }
-  end(Interruption::Signal, fmt::format("rank {} got a signal ({})", rank, signal));
+  end(Interruption::Signal, fmt::format("rank 0 did not run for {:.0f} s, and then {}", pause.count(), got));
 }
 
 void WorkerPool::checkContact() {

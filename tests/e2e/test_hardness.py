@@ -72,7 +72,22 @@ class Supervisors(HardnessTest):
                 # Without rank 0, another rank writes its host's file.
                 (saved,) = (run.folder / "out").glob("host-*.json" if rank == 0 else "report.json")
                 self.assertEqual(json.loads(saved.read_text())["findings"][0]["id"], "contact-lost", run.output)
-                self.assertNotIn("got a signal", run.stdout)
+                # The launcher wakes rank 0 to end it, and the others' last message may not reach it.
+                if "got a signal" in run.stdout:
+                    self.assertIn("rank 0 did not run for", run.stdout)
+
+    def test_a_probe_that_is_ended_while_stopped_says_that_it_was_stopped(self):
+        run = self.start([PROBE, "--simulate", "hang,stage=init", "--stall-timeout", "1", "--out", "out"])
+        run.await_output("\np2p ")
+        processes = run.processes()
+        for process in processes:
+            os.kill(process.pid, signal.SIGSTOP)
+        subprocess.run(["sleep", "5"], check=True)
+        run.process.terminate()
+        for process in processes:
+            os.kill(process.pid, signal.SIGCONT)
+        self.assert_verdict(run.finish(), "untested", "ended-early")
+        self.assertRegex(run.finding["title"], r"rank 0 did not run for \d+ s, and then rank 0 got a signal")
 
     def test_a_suspended_probe_sees_no_hang_when_it_resumes(self):
         run = self.start_simulation("slow,stage=init", "--init-timeout", "3", "--no-bisect")

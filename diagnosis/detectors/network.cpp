@@ -12,7 +12,8 @@ namespace {
 
 constexpr size_t kMostPathsQuoted = 2;
 
-/// A network fault is an error once NCCL has failed, and a warning while NCCL got around it or has not run.
+/// A network fault is an error once NCCL has failed, and a warning while NCCL got around it or has not run. It is
+/// only a suspect if the failure never came back.
 Candidate weighed(const Evidence& evidence, Candidate finding) {
   finding.severity = evidence.firstFailure() != nullptr ? Severity::Error : Severity::Warning;
   finding.basis = Basis::HostFacts;
@@ -20,6 +21,7 @@ Candidate weighed(const Evidence& evidence, Candidate finding) {
     finding.evidence.emplace_back("these collectives did not need that path, but others may");
   if (neverCameBack(evidence)) {
     finding.confidence = Confidence::Suspect;
+    finding.cause.reset();
     finding.evidence.emplace_back("later runs passed with nothing changed, so this may be over, or not be the cause");
   }
   for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
@@ -116,8 +118,7 @@ Candidates firewall(const Evidence& evidence) {
         fmt::format("TCP connections are blocked between {} and {}", host, counted(its.size(), "other host"));
     finding.hosts = {host};
   }
-  if (!neverCameBack(evidence))
-    finding.cause = {Confidence::Likely, "a firewall that spares MPI's connections, or a missing route"};
+  finding.cause = {Confidence::Likely, "a firewall that spares MPI's connections, or a missing route"};
   return {weighed(evidence, finding)};
 }
 

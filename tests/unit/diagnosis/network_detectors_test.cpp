@@ -30,6 +30,7 @@ TEST(NetworkDetectors, ABlockedPathIsProvenOnlyIfTheFailureCameBack) {
     const Finding once = diagnose(hangsBehind(interface, 1)).findings.at(0);
     EXPECT_EQ(once.id, id);
     EXPECT_EQ(once.confidence, Confidence::Suspect);
+    EXPECT_FALSE(once.cause);
   }
 }
 

@@ -1,5 +1,6 @@
 """Whatever happens to the probe itself, it ends, tells the truth and leaves nothing running."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -15,6 +16,16 @@ from .namespaces import Cluster, require_namespaces
 
 STAGES = ["preflight", "p2p", "init", "collective"]
 SABOTAGE = BUILD / "tests" / "programs" / "libsabotage.so"
+
+
+@contextlib.contextmanager
+def suspended(run):
+    processes = run.processes()
+    for process in processes:
+        os.kill(process.pid, signal.SIGSTOP)
+    yield
+    for process in processes:
+        os.kill(process.pid, signal.SIGCONT)
 
 
 class HardnessTest(ProbeTest):
@@ -74,30 +85,23 @@ class Supervisors(HardnessTest):
                 self.assertEqual(json.loads(saved.read_text())["findings"][0]["id"], "contact-lost", run.output)
                 # The launcher wakes rank 0 to end it, and the others' last message may not reach it.
                 if "got a signal" in run.stdout:
+                    self.assertEqual(rank, 0, run.stdout)
                     self.assertIn("rank 0 did not run for", run.stdout)
 
     def test_a_probe_that_is_ended_while_stopped_says_that_it_was_stopped(self):
         run = self.start([PROBE, "--simulate", "hang,stage=init", "--stall-timeout", "1", "--out", "out"])
         run.await_output("\np2p ")
-        processes = run.processes()
-        for process in processes:
-            os.kill(process.pid, signal.SIGSTOP)
-        subprocess.run(["sleep", "5"], check=True)
-        run.process.terminate()
-        for process in processes:
-            os.kill(process.pid, signal.SIGCONT)
+        with suspended(run):
+            subprocess.run(["sleep", "5"], check=True)
+            run.process.terminate()
         self.assert_verdict(run.finish(), "untested", "ended-early")
         self.assertRegex(run.finding["title"], r"rank 0 did not run for \d+ s, and then rank 0 got a signal")
 
     def test_a_suspended_probe_sees_no_hang_when_it_resumes(self):
         run = self.start_simulation("slow,stage=init", "--init-timeout", "3", "--no-bisect")
         run.await_output("\np2p ")
-        processes = run.processes()
-        for process in processes:
-            os.kill(process.pid, signal.SIGSTOP)
-        subprocess.run(["sleep", "4"], check=True)
-        for process in processes:
-            os.kill(process.pid, signal.SIGCONT)
+        with suspended(run):
+            subprocess.run(["sleep", "4"], check=True)
         self.assert_verdict(run.finish(), "healthy")
 
 

@@ -21,6 +21,7 @@ std::optional<Launch> detectPods(const Environment& environment) {
   Launch launch{pods(), *number, hostsOfJob(environment)};
   launch.member_noun =
       environment.contains("KUBERNETES_SERVICE_HOST") || environment.contains("PET_NNODES") ? "pod" : "host";
+  if (launch.member_noun == "pod") launch.launcher.facts.lists_members = "kubectl get pods";
   launch.starts_apart = launch.outputs_apart = true;
   meetAtMaster(launch, environment);
   return launch;

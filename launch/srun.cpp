@@ -155,7 +155,7 @@ std::optional<int> tasksOfStep(const Environment& environment) {
 }
 
 Launcher srun() {
-  return {.facts = {.name = "srun"},
+  return {.facts = {.name = "srun", .lists_members = "squeue --steps"},
           .rank_variables = {"SLURM_PROCID"},
           .detect = detectSrun,
           .refusal = refuseSrun,

@@ -17,6 +17,7 @@ struct LauncherFacts {
   std::string per_host_line;     ///< Has {hosts} too. It is set only if a plain count may be spread unevenly.
   bool trusts_node_name = true;  ///< False if a rank's SLURMD_NODENAME may have been copied from another host.
   std::string srun = "srun";     ///< With the --mpi flag of this run, if srun started it with one.
+  std::string lists_members;     ///< The command that shows which members have started, if the launcher has one.
 };
 
 /// What the user asked a probe to do.

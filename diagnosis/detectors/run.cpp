@@ -24,6 +24,10 @@ Candidates endedEarly(const Evidence& evidence) {
   finding.id = cause;
   finding.untested = true;
   if (end->reason == Interruption::Signal) finding.fix = "run it again, and let it finish";
+  if (end->reason == Interruption::MemberAbsent && evidence.plan && !evidence.plan->launcher.lists_members.empty()) {
+    finding.fix = "see whether it started (" + evidence.plan->launcher.lists_members +
+                  "), and read its output; if it is only slow, raise --join-timeout";
+  }
   for (const RankGroup& group : end->last_steps) finding.evidence.push_back(describe(group));
   return {finding};
 }

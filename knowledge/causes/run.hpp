@@ -15,7 +15,7 @@ inline constexpr auto kRunCauses = std::to_array<Cause>({
     {"member-absent", Scope::Config, "A pod, a host or a rank did not come",
      "Not all processes of the launch reached rank 0 in time, so nothing was tested. The missing ones may not have "
      "started, may be unable to reach it, or may have another NCCLPROBE_TOKEN.",
-     "see whether it started (kubectl get pods), and read its output; if it is only slow, raise --join-timeout"},
+     "see whether it started, and read its output; if it is only slow, raise --join-timeout"},
     {"mpi-stalled", Scope::Config, "MPI does not start",
      "MPI_Init never returned, so nothing was tested. NCCL has no part in this.",
      "check that every rank was started and that a plain MPI program runs; name the network with --mca "

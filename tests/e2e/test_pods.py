@@ -73,6 +73,7 @@ class Meeting(PodTest):
         for number, run in zip((0, 1, 3), runs, strict=True):
             self.assert_verdict(run.finish(), "untested", "member-absent")
             self.assertIn("pod 2 of 4 did not come", self.last_words(number))
+        self.assertIn("kubectl get pods", runs[0].finding["fix"])
 
     def test_without_pod_0_the_others_give_up_by_themselves(self):
         run = self.pod(1, "healthy", "--budget", "2").finish(30)

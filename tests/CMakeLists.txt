@@ -20,6 +20,7 @@ endforeach()
 
 add_subdirectory(programs)
 add_subdirectory(gpu)
+add_subdirectory(soft_verbs)
 
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 

@@ -13,7 +13,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Archive.cmake)
 include(cmake/Cuda.cmake)
 
-foreach(folder base model schema knowledge collectives watchdog inventory evidence diagnosis report launch repro simulator recorder app)
+foreach(folder base model schema knowledge collectives fabric watchdog inventory evidence diagnosis report launch repro simulator recorder app)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/Install.cmake)

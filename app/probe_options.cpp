@@ -121,6 +121,8 @@ std::vector<Flag> runFlags(ProbeOptions& options) {
        [&](Text n) { plan.expect_gpus = wholeNumber(n, 1); }},
       {"expect-rdma-ports", "N", "fewer active RDMA ports on a host is a warning",
        [&](Text n) { plan.expect_rdma_ports = wholeNumber(n, 1); }},
+      {"all-pairs", "", "test every two hosts, even beyond 64 hosts", turnOn(plan.all_pairs)},
+      {"own-ports", "", "on a single host, test each RDMA port against itself", turnOn(plan.own_ports)},
       {"share-gpu", "", "allow several ranks on one GPU", turnOn(plan.share_gpu)},
       {"allow-busy", "", "run beside another job", turnOn(plan.allow_busy)},
   };

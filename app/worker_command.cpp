@@ -4,6 +4,7 @@
 #include "app/stages.hpp"
 #include "base/text.hpp"
 #include "collectives/executor.hpp"
+#include "fabric/tasks.hpp"
 #include "inventory/inventory.hpp"
 #include "repro/worker.hpp"
 #include "simulator/simulator.hpp"
@@ -37,11 +38,12 @@ int workerCommand(const Arguments& arguments) {
   for (int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE}) std::signal(signal, SIG_IGN);
   watchdog::SupervisorLink link;
   const bool simulated = simulator::active();
-  const auto perform = collectives::makeExecutor(simulated ? simulator::makeDevice() : collectives::makeCudaDevice(),
-                                                 [&](const Step& step) { link.publish(step); });
+  auto device = simulated ? simulator::makeDevice() : collectives::makeCudaDevice();
+  const FabricTasks cards = simulated ? simulator::makeCards() : fabric::makeTasks(*device);
+  const auto perform = collectives::makeExecutor(std::move(device), [&](const Step& step) { link.publish(step); });
   const std::string& ncclLibrary = arguments.at(0);
   const std::string& python = arguments.at(1);
-  repro::serveRequests(link, allStages(), [&](Request request) -> Reply {
+  repro::serveRequests(link, allStages(cards), [&](Request request) -> Reply {
     if (request.task == Task::Inspect) {
       link.publish({.activity = Activity::Inspect, .phase = Phase::Calling});
       const auto machine = machineToRead(python);

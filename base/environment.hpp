@@ -16,5 +16,7 @@ Environment applied(Environment environment, const Settings& settings);
 std::optional<std::string> lookup(const Environment& environment, const std::string& key);
 
 std::string thisHost();
+/// It is the same for all containers and namespaces of one running kernel, and empty if it cannot be read.
+std::string bootId();
 
 }  // namespace ncclprobe

@@ -26,6 +26,7 @@ function(ncclprobe_find_library name)
   endif()
 endfunction()
 
+find_path(verbs_INCLUDE_DIR infiniband/verbs.h REQUIRED) # The library itself is loaded at run time.
 ncclprobe_find_library(boost_program_options boost/program_options.hpp)
 ncclprobe_find_library(hs hs/hs.h) # Vectorscan
 ncclprobe_find_library(nettle nettle/hmac.h)

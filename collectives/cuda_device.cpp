@@ -170,6 +170,23 @@ class CudaDevice final : public Device {
     return {.memory = Memory(static_cast<std::byte*>(memory), Releaser<cudaIpcCloseMemHandle>{})};
   }
 
+  bool supportsGpuDirect() override {
+    int supported = 0;
+    handled(cudaDeviceGetAttribute(&supported, cudaDevAttrGPUDirectRDMASupported, ordinal_));
+    return supported != 0;
+  }
+
+  /// The runtime has no such call, so this asks the driver. It refuses under the closed kernel module.
+  Descriptor exportDmaBuf(std::byte* memory, size_t bytes) override {
+    constexpr int kDmaBufDescriptor = 1;  // CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD
+    using GetHandle = int(void* handle, uintptr_t address, size_t bytes, int type, unsigned long long flags);
+    auto* getHandle = SharedLibrary("libcuda.so.1").find<GetHandle>("cuMemGetHandleForAddressRange");
+    int descriptor = -1;
+    const bool exported = getHandle != nullptr &&
+                          getHandle(&descriptor, reinterpret_cast<uintptr_t>(memory), bytes, kDmaBufDescriptor, 0) == 0;
+    return Descriptor(exported ? descriptor : -1);
+  }
+
   void fill(std::byte* target, const PatternSpec& pattern) override {
     check(launchWrite(stream_.get(), target, pattern, /*complement=*/false), "launching the fill kernel");
   }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/clock.hpp"
+#include "base/descriptor.hpp"
 #include "collectives/pattern.hpp"
 #include "model/work.hpp"
 
@@ -41,6 +42,10 @@ class Device {
   /// The handle is empty where CUDA shares no memory between processes.
   [[nodiscard]] virtual Memory allocateShared(size_t bytes, std::string& handle) = 0;
   [[nodiscard]] virtual PeerMapping mapPeer(const std::string& handle, const std::string& pci) = 0;
+  /// Tells whether a network card can be given this GPU's memory at all.
+  [[nodiscard]] virtual bool supportsGpuDirect() { return false; }
+  /// Exports whole pages of allocated memory as a DMA-BUF. The descriptor is not open where CUDA cannot.
+  [[nodiscard]] virtual Descriptor exportDmaBuf(std::byte* /*memory*/, size_t /*bytes*/) { return {}; }
 
   virtual void fill(std::byte* target, const PatternSpec& pattern) = 0;
   /// Writes the complement of every element of the pattern, so that no element is right by accident.

@@ -108,6 +108,7 @@ Detectors deviceDetectors();
 Detectors differenceDetectors();
 Detectors driverDetectors();
 Detectors endingDetectors();
+Detectors fabricDetectors();
 Detectors fallbackDetectors();
 Detectors gpuDetectors();
 Detectors inputDetectors();

@@ -15,7 +15,7 @@ Detectors allDetectors() {
         runDetectors,        settingDetectors,    suspectDetectors,     symptomDetectors,    watchdogDetectors,
         workaroundDetectors, coverageDetectors,   speedDetectors,       endingDetectors,     completionDetectors,
         ncclNoteDetectors,   fallbackDetectors,   libraryWaitDetectors, cudaErrorDetectors,  listedPortDetectors,
-        stackDetectors,      toolDetectors,       inputDetectors}) {
+        stackDetectors,      toolDetectors,       inputDetectors,       fabricDetectors}) {
     for (Detector& detector : family()) all.push_back(std::move(detector));
   }
   return all;

@@ -5,6 +5,7 @@
 #include "diagnosis/detectors/calls/waits.hpp"
 #include "diagnosis/detectors/host/startup.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/fabric_faults.hpp"
 #include "diagnosis/failure.hpp"
 #include "diagnosis/link_faults.hpp"
 #include "diagnosis/missing_kernels.hpp"
@@ -24,11 +25,13 @@ bool runFailed(const Evidence& evidence) {
   const auto counts = [&](const Incident& incident) {
     return incident.at.activity != Activity::Inspect && !isAboutLinks(evidence, incident) && !lacksKernels(incident);
   };
-  const auto stageFailed = [](const auto& stage) { return !testsGpus(Stage(stage.first)) && isFailure(stage.second); };
+  const auto stageFailed = [](const auto& stage) {
+    return !testsGpus(Stage(stage.first)) && stage.first != name(Stage::Fabric) && isFailure(stage.second);
+  };
   const bool stalledOnce =
       neverCameBack(evidence) && evidence.firstFailure()->outcome == Outcome::Hang && evidence.network.blocked.empty();
   return (evidence.firstFailure() != nullptr && !stalledOnce) || std::ranges::any_of(evidence.incidents, counts) ||
-         std::ranges::any_of(evidence.stages, stageFailed) ||
+         std::ranges::any_of(evidence.stages, stageFailed) || !fabricErrors(evidence).empty() ||
          std::ranges::count(evidence.trials, Outcome::Corrupt, &Trial::outcome) > 0 ||
          (!passed && (usedCopyFailed(evidence) || anyGpuLost(evidence))) || startupFailed(evidence) ||
          !evidence.unkillable_ranks.empty() || (evidence.replay && !evidence.replay->faults.empty());
@@ -40,8 +43,9 @@ Status statusOfRun(const Evidence& evidence) {
       !ranksWithoutNccl(evidence).empty() ||
       (!evidence.trials.empty() && evidence.trials.front().outcome == Outcome::NotApplicable))
     return Status::Untested;
-  // Slow raw copies count only through their findings, since NCCL may not use those links.
+  // Slow raw copies and the fabric's flaws count only through their findings, since NCCL may not use those links.
   const auto flawed = [](const auto& stage) {
+    if (stage.first == name(Stage::Fabric)) return false;
     return isFailure(stage.second) || (stage.second == Outcome::Slow && stage.first != name(Stage::P2p));
   };
   return std::ranges::any_of(evidence.stages, flawed) ? Status::Degraded : Status::Healthy;

@@ -50,7 +50,13 @@ void addDigests(Trial& trial, const std::function<LogDigest(int rank)>& digestOf
     for (const std::string& line : digest.warnings) {
       std::string shape(parseNcclLine(line).value_or(NcclLine{}).message.substr(0, 48));
       std::erase_if(shape, [](unsigned char letter) { return std::isdigit(letter) != 0; });
-      if (seen.insert(shape).second) trial.warnings.push_back(readWarning(rank, line));
+      const bool isNew = seen.insert(shape).second;
+      if (!isNew && trial.warnings.size() >= kMostWarnings) continue;
+      // Each end of a failed RDMA request knows only its own card, so the same warning from another rank is news.
+      RankLine warning = readWarning(rank, line);
+      const bool ofCard = knowledge::shows(warning.signs, {"ib-retries"}) &&
+                          seen.insert(fmt::format("{} {}", rank, join(warning.devices, " "))).second;
+      if (isNew || ofCard) trial.warnings.push_back(std::move(warning));
     }
   }
   std::stable_partition(trial.warnings.begin(), trial.warnings.end(),

@@ -116,7 +116,13 @@ struct Gid {
   bool roce_v2 = false;
   std::string address;  ///< "10.0.0.1" for an IPv4 one; else as sysfs spells it.
 
-  [[nodiscard]] bool routable() const { return roce_v2 && !address.starts_with("fe80"); }
+  [[nodiscard]] bool ipv4() const { return address.find(':') == std::string::npos; }
+  [[nodiscard]] bool linkLocal() const { return address.starts_with("fe80"); }
+  [[nodiscard]] bool routable() const { return roce_v2 && !linkLocal(); }
+  /// Whether two cards could talk with these.
+  [[nodiscard]] bool sameKindAs(const Gid& other) const {
+    return roce_v2 == other.roce_v2 && ipv4() == other.ipv4() && linkLocal() == other.linkLocal();
+  }
 };
 
 struct IbPort {

@@ -38,6 +38,8 @@ struct Plan {
   int repeat = 1;
   std::optional<int> expect_gpus;
   std::optional<int> expect_rdma_ports;  ///< How many active RDMA ports each host should have.
+  bool all_pairs = false;                ///< Every two hosts are tested, however many there are.
+  bool own_ports = false;                ///< A single host's RDMA ports are tested against themselves.
   bool share_gpu = false;
   bool allow_busy = false;
   // These are not saved.
@@ -48,6 +50,8 @@ struct Plan {
 
   [[nodiscard]] bool runs(Stage stage) const { return std::ranges::count(stages, stage) > 0; }
   [[nodiscard]] bool needsNccl() const { return std::ranges::any_of(stages, usesNccl); }
+  /// Whether the raw RDMA test is all that was asked for. It needs no GPU.
+  [[nodiscard]] bool onlyFabric() const { return runs(Stage::Fabric) && !runs(Stage::P2p) && !needsNccl(); }
   /// The line that starts `command` on so many ranks, with the launcher in use.
   [[nodiscard]] std::string launchLine(const std::string& command, size_t count) const;
   /// Whether the launcher must be told how many ranks each host gets, when there are several hosts.

@@ -78,6 +78,7 @@ struct SearchResult {
   std::optional<Trial> smallest;      ///< The failed trial with the fewest ranks and bytes.
   std::vector<int> wedged_ranks;
   bool subsets_skipped = false;  ///< In this replay, subsets of the ranks would make different calls.
+  bool followed_fabric = false;  ///< It ended on confirming a way round what the fabric stage had found.
   bool finished = false;
 };
 

@@ -19,7 +19,7 @@ class Stage {
     key.copy(key_.data(), key.size());
   }
 
-  static const Stage Preflight, P2p, Init, Collective;
+  static const Stage Preflight, P2p, Fabric, Init, Collective;
 
   [[nodiscard]] std::string key() const { return key_.data(); }
   bool operator==(const Stage&) const = default;
@@ -30,6 +30,7 @@ class Stage {
 
 inline constexpr Stage Stage::Preflight{"preflight"};
 inline constexpr Stage Stage::P2p{"p2p"};
+inline constexpr Stage Stage::Fabric{"fabric"};
 inline constexpr Stage Stage::Init{"init"};
 inline constexpr Stage Stage::Collective{"collective"};
 

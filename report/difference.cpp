@@ -8,9 +8,11 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "model/wording.hpp"
 #include "report/layout.hpp"
 #include "report/system_facts.hpp"
 #include "report/verdict.hpp"
+#include "schema/fabric.hpp"
 
 namespace ncclprobe::report {
 namespace {
@@ -55,7 +57,8 @@ void compareFindings(const Verdict& good, const Verdict& bad, Differences& found
   for (const Finding& finding : bad.findings) byId[finding.id][1].push_back(&finding);
   const auto same = [](const Finding* one, const Finding* other) {
     return one->severity == other->severity && one->ranks == other->ranks && one->links == other->links &&
-           one->hosts.size() == other->hosts.size() && (one->scope != Scope::Host || one->hosts == other->hosts);
+           one->nics == other->nics && one->hosts.size() == other->hosts.size() &&
+           (one->scope != Scope::Host || one->hosts == other->hosts);
   };
   const auto titles = [](const std::vector<const Finding*>& findings) {
     const auto title = [](const Finding* finding) { return name(finding->severity) + ": " + finding->title; };
@@ -138,6 +141,34 @@ void compareLinks(const Evidence& good, const Evidence& bad, Differences& found)
   }
 }
 
+void compareCards(const Evidence& good, const Evidence& bad, Differences& found) {
+  const FabricResult before = stageResult<FabricResult>(good).value_or(FabricResult{});
+  const FabricResult after = stageResult<FabricResult>(bad).value_or(FabricResult{});
+  const auto key = [](const Nic& nic) { return std::tuple(nic.host, nic.device, nic.port); };
+  std::map<decltype(key({})), const CardResult*> earlier;
+  for (const CardResult& card : before.cards) earlier[key(card.nic)] = &card;
+  const auto state = [](const CardResult& card) {
+    return name(card.outcome) + (card.gbps > 0 && !isFailure(card.outcome) ? " at " + formatRate(card.gbps) : "");
+  };
+  // Cards that changed alike are one difference, with the figures of the first.
+  std::map<std::tuple<Outcome, Outcome, bool>, std::pair<Difference, std::vector<std::string>>> groups;
+  for (const CardResult& card : after.cards) {
+    const auto entry = earlier.find(key(card.nic));
+    if (entry == earlier.end()) continue;
+    const CardResult& old = *entry->second;
+    const bool rateChanged = !after.one_machine && beyond(kColdNoise, old.gbps, card.gbps);
+    if (old.outcome == card.outcome && !rateChanged) continue;
+    auto& [difference, cards] = groups[{old.outcome, card.outcome, rateChanged && card.gbps > old.gbps}];
+    if (cards.empty()) difference = {"cards", "", state(old), state(card)};
+    cards.push_back(describeNic(card.nic));
+    difference.what = counted(cards.size(), "network card");
+  }
+  for (auto& [change, group] : groups) {
+    group.first.where = describeList(group.second);
+    found.push_back(group.first);
+  }
+}
+
 /// Compares each collective at the largest size that both runs have.
 void compareSweeps(const Evidence& good, const Evidence& bad, Differences& found) {
   if (!good.plan || !bad.plan) return;
@@ -171,6 +202,7 @@ Differences differences(const Report& good, const Report& bad) {
   compareFindings(good.verdict, bad.verdict, found);
   compareSystems(good.evidence, bad.evidence, found);
   compareLinks(good.evidence, bad.evidence, found);
+  compareCards(good.evidence, bad.evidence, found);
   compareSweeps(good.evidence, bad.evidence, found);
   return found;
 }

@@ -43,7 +43,8 @@ class LiveReport final : public Observer {
     // With --repeat, a stage that ends as it did before says nothing new.
     const Outcome outcome = evidence.outcomeOf(stage).value_or(Outcome::NotApplicable);
     const auto [shown, first] = shownStages_.try_emplace(name(stage), outcome);
-    if (first || stage == Stage::Collective || std::exchange(shown->second, outcome) != outcome) {
+    const bool coveredByNccl = std::exchange(lastStage_, stage) == Stage::Collective && stage == Stage::Fabric;
+    if (first || stage == Stage::Collective || coveredByNccl || std::exchange(shown->second, outcome) != outcome) {
       show(stageLines(stage, summary, took, soFar));
     }
     return soFar.verdict.status;
@@ -180,6 +181,7 @@ class LiveReport final : public Observer {
   std::map<std::string, Outcome> shownStages_;
   Instant checkpointDue_;
   Status statusSoFar_ = Status::Untested;
+  Stage lastStage_;
   bool bisecting_ = false;
   bool complained_ = false;
 };

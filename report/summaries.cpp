@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "report/layout.hpp"
 #include "report/verdict.hpp"
+#include "schema/fabric.hpp"
 
 namespace ncclprobe::report {
 namespace {
@@ -59,6 +60,24 @@ Series findingSeries(const Verdict& verdict) {
     for (const std::string& host : finding.hosts) ++series[labels + label("culprit", host)];
   }
   return series;
+}
+
+std::string nicLabels(const Nic& nic) {
+  return label("host", nic.host) + label("device", nic.device) + label("port", std::to_string(nic.port));
+}
+
+std::string nicGauges(const Report& report) {
+  Series findings;
+  for (const Finding& finding : report.verdict.findings) {
+    for (const Nic& nic : finding.nics)
+      ++findings[nicLabels(nic) + label("id", finding.id) + label("severity", name(finding.severity))];
+  }
+  Series rates;
+  for (const CardResult& card : stageResult<FabricResult>(report.evidence).value_or(FabricResult{}).cards) {
+    if (card.gbps > 0) rates[nicLabels(card.nic)] = card.gbps * 1e9;
+  }
+  return gauge(report, "nic_findings", "Findings, by the network card at fault.", findings) +
+         gauge(report, "nic_bandwidth_bytes_per_second", "Of raw RDMA writes, each way.", rates);
 }
 
 /// Quoting does not make a name safe: bash evaluates an array subscript in one.
@@ -137,7 +156,7 @@ std::string prometheusText(const Report& report) {
          gauge(report, "ranks", "Ranks under test.", {{"", static_cast<double>(evidence.ranks.size())}}) +
          gauge(report, "stage_outcome", "1 for the outcome of each stage that ran.", stages) +
          gauge(report, "findings", "Findings, by cause and by the host at fault.", findingSeries(report.verdict)) +
-         gauge(report, "bus_bandwidth_bytes_per_second", "At the largest size.", bandwidth);
+         gauge(report, "bus_bandwidth_bytes_per_second", "At the largest size.", bandwidth) + nicGauges(report);
 }
 
 std::string workaroundScript(const Report& report) {

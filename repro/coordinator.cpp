@@ -4,6 +4,7 @@
 
 #include "base/console.hpp"
 #include "diagnosis/diagnosis.hpp"
+#include "diagnosis/fabric_faults.hpp"
 #include "repro/replay/source.hpp"
 #include "repro/search/search.hpp"
 #include "repro/supervisor.hpp"
@@ -33,7 +34,7 @@ class Probe : public Experiments {
     ProbeRun& probe = context_.probe;
     runStages();
     for (int cycle = 1; cycle < probe.plan().repeat && !sawFailure(); ++cycle) {
-      context_.workers = probe.openWorkers(probe.allRanks(), Stage::Preflight);
+      if (!probe.plan().onlyFabric()) context_.workers = probe.openWorkers(probe.allRanks(), Stage::Preflight);
       runStages();
     }
   }
@@ -42,6 +43,10 @@ class Probe : public Experiments {
     context_.probe.pool().endFirstRun();
     // The search gets a copy, because its own trials are added to the evidence. It starts from the last trial.
     Evidence known = evidence_;
+    const Trial worst = *worstTrial(known.trials);
+    std::erase_if(known.trials, [&](const Trial& trial) {
+      return trial.spec.purpose != Purpose::Baseline || trial.spec.workload != worst.spec.workload;
+    });
     std::iter_swap(worstTrial(known.trials), known.trials.end() - 1);
     try {
       search(known, *this);
@@ -102,6 +107,8 @@ class Probe : public Experiments {
       return !doubtful && failure->incident->ranksIn(Role::Frozen).empty() && evidence_.unkillable_ranks.empty();
     }
     if (evidence_.replay) return false;  // A replay measures no speed.
+    // Groups that are timed would only run into a fault that has been named already.
+    if (!diagnosis::fabricErrors(evidence_).empty()) return false;
     // A run that passed is searched for slow parts, where groups can be compared and their speed means something.
     const auto outcome = evidence_.outcomeOf(Stage::Collective);
     return outcome == Outcome::Slow ||

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "diagnosis/fabric_faults.hpp"
 #include "repro/replay/excerpt.hpp"
 #include "repro/stages/subset_settings.hpp"
 
@@ -151,6 +152,22 @@ std::optional<Reproducer> replayReproducer(const Evidence& evidence, const Trial
   return reproducer;
 }
 
+/// It takes the hosts of the first fault, and up to two others to tell its end by.
+std::optional<Reproducer> fabricReproducer(const Evidence& evidence, const Invocation& invocation) {
+  constexpr size_t kHostsToTellEnd = 3;
+  const std::vector<FabricFault> faults = diagnosis::fabricErrors(evidence);
+  if (faults.empty()) return std::nullopt;
+  std::vector<std::string> hosts = diagnosis::hostsOfCards(faults.front().nics);
+  hosts.resize(std::min(hosts.size(), kHostsToTellEnd));
+  TrialSpec spec;
+  for (const RankFacts& rank : evidence.ranks) {
+    if (hosts.size() < kHostsToTellEnd && std::ranges::count(hosts, rank.host) == 0) hosts.push_back(rank.host);
+    if (std::ranges::count(hosts, rank.host) > 0) spec.ranks.push_back(rank.rank);
+  }
+  const bool needsGpu = faults.front().kind == FabricFaultKind::GpuMemory;
+  return withCommand({spec.ranks}, evidence, spec, {"--stages", needsGpu ? "p2p,fabric" : "fabric"}, invocation);
+}
+
 }  // namespace
 
 std::optional<Reproducer> makeReproducer(const Evidence& evidence, const Invocation& invocation) {
@@ -169,7 +186,7 @@ std::optional<Reproducer> makeReproducer(const Evidence& evidence, const Invocat
                        evidence, failure->spec, flags, invocation);
   }
   const auto link = std::ranges::find_if(evidence.links, [](const LinkResult& one) { return isFailure(one.outcome); });
-  if (link == evidence.links.end()) return std::nullopt;
+  if (link == evidence.links.end()) return fabricReproducer(evidence, invocation);
   const auto [first, second] = std::ranges::minmax(link->link);
   const TrialSpec pair{.ranks = {first, second}};
   return withCommand({pair.ranks, link->wrong.empty() ? evidence.plan->peer_bytes : link->wrong.front().bytes},

@@ -48,8 +48,9 @@ void WorstCycle::keepMeasurements(Evidence& evidence) {
 }
 
 std::vector<Trial>::iterator worstTrial(std::vector<Trial>& trials) {
-  return std::ranges::max_element(
-      trials, {}, [](const Trial& trial) { return std::pair(gravity(trial.outcome), -trial.busbw.value_or(0)); });
+  return std::ranges::max_element(trials, {}, [](const Trial& trial) {
+    return std::tuple(trial.spec.purpose == Purpose::Baseline, gravity(trial.outcome), -trial.busbw.value_or(0));
+  });
 }
 
 }  // namespace ncclprobe::repro

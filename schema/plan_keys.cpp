@@ -25,7 +25,8 @@ Fields fieldsOf(Plan& it) {
           {"peer_bytes", it.peer_bytes}, {"ranks", it.ranks}, {"nccl_libs", it.nccl_libs},
           {"stall_timeout", it.stall_timeout}, {"init_timeout", it.init_timeout}, {"budget", it.budget},
           {"min_busbw", it.min_busbw}, {"bisect", it.bisect}, {"repeat", it.repeat}, {"expect_gpus", it.expect_gpus},
-          {"expect_rdma_ports", it.expect_rdma_ports}, {"share_gpu", it.share_gpu}, {"allow_busy", it.allow_busy}};
+          {"expect_rdma_ports", it.expect_rdma_ports}, {"share_gpu", it.share_gpu}, {"allow_busy", it.allow_busy},
+          {"all_pairs", it.all_pairs}, {"own_ports", it.own_ports}};
 }
 // clang-format on
 

@@ -39,7 +39,7 @@ constexpr std::string_view kVocabularyKeys =
     " access activity collective collectives compute_mode confidence created explains fabric id kind launcher method op"
     " ops origin outcome phase purpose reason result role scope severity stage stages status switches transports type"
     " types virtualization all_stages sign doing ";
-constexpr std::string_view kHostKeys = " host hosts nodes from to ";
+constexpr std::string_view kHostKeys = " host hosts nodes from to silent_hosts ";
 constexpr std::string_view kVersionKeys = " version bios kernel_module ";
 constexpr std::string_view kMapsByHost = " per_host interfaces working ";
 

@@ -93,7 +93,7 @@ Fields fieldsOf(SearchResult& it) {
   return {{"unchanged", it.unchanged}, {"workaround", it.workaround}, {"culprits", it.culprits},
           {"smallest", it.smallest}, {"wedged_ranks", it.wedged_ranks}, {"subsets_skipped", it.subsets_skipped},
           {"remainders", it.remainders}, {"remainders_pending", it.remainders_pending},
-          {"speeds_compared", it.speeds_compared}, {"finished", it.finished}};
+          {"speeds_compared", it.speeds_compared}, {"followed_fabric", it.followed_fabric}, {"finished", it.finished}};
 }
 Fields fieldsOf(StackGroup& it) { return {{"stage", it.stage}, {"ranks", it.ranks}, {"process", it.process}}; }
 Fields fieldsOf(EarlyEnd& it) { return {{"reason", it.reason}, {"detail", it.detail}, {"last_steps", it.last_steps}}; }

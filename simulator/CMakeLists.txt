@@ -5,7 +5,7 @@ target_link_libraries(ncclprobe_simulator PUBLIC ncclprobe_collectives ncclprobe
 
 # The stand-in NCCL compiles its own copy of all that it uses, so that it needs no shared fmt.
 file(GLOB nccl CONFIGURE_DEPENDS nccl/*.cpp)
-add_library(simulated_nccl SHARED ../base/environment.cpp ../base/text.cpp ../model/wording.cpp ${cluster} ${nccl})
+add_library(simulated_nccl SHARED ../base/environment.cpp ../base/text.cpp ../model/network.cpp ../model/wording.cpp ${cluster} ${nccl})
 target_link_libraries(simulated_nccl PRIVATE ncclprobe_options fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(simulated_nccl INTERFACE nccl)
 target_include_directories(simulated_nccl SYSTEM PUBLIC ${boost_program_options_INCLUDE_DIR})

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "inventory/inventory.hpp"
-#include "simulator/cluster/view.hpp"
+#include "simulator/cards.hpp"
 
 namespace ncclprobe::simulator {
 namespace {
@@ -125,12 +125,15 @@ bool active() {
   return environment.contains(kSpecVariable) && environment.contains(kPlacementVariable);
 }
 
+FabricTasks makeCards() { return makeCards(readClusterView(currentEnvironment())); }
+
 HostFacts inspectHost() {
   constexpr uint64_t kShmBytes = uint64_t{64} << 30;
   const ClusterView cluster = readClusterView(currentEnvironment());
   HostFacts host;
   host.name = cluster.host_name;
   host.kernel_module = "570.0.0";
+  host.rdma = rdmaOf(cluster.spec, cluster.location.host);
   host.shm_bytes = host.shm_free_bytes = kShmBytes;
   for (int gpu = 0; gpu < cluster.host_gpus; ++gpu) {
     host.nvidia_pci.push_back(pciAddress(gpu));

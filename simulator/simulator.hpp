@@ -7,6 +7,7 @@
 #include "base/environment.hpp"
 #include "collectives/device.hpp"
 #include "inventory/machine.hpp"
+#include "model/fabric_work.hpp"
 #include "model/host.hpp"
 #include "model/placement.hpp"
 
@@ -25,6 +26,7 @@ Settings workerSettings(const std::string& spec, const Placement& placement);
 /// Tells a worker whether workerSettings were applied to it.
 bool active();
 std::unique_ptr<collectives::Device> makeDevice();
+FabricTasks makeCards();
 /// Under `machine=DIR`, tells the inventory where to read the simulated host: in DIR/HOST if that exists, else in DIR.
 std::optional<inventory::Machine> machine();
 /// Finds a GPU as CUDA would with that machine's driver, and throws CUDA's error where it would not start.

@@ -4,8 +4,10 @@
 #include <algorithm>
 
 #include "diagnosis/detector.hpp"
+#include "diagnosis/fabric_faults.hpp"
 #include "diagnosis/failure.hpp"
 #include "model/wording.hpp"
+#include "schema/fabric.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
@@ -16,9 +18,19 @@ Candidates linksUntested(const Evidence& evidence) {
   const bool copiedAll = !evidence.links.empty() && std::ranges::none_of(evidence.links, [](const LinkResult& link) {
     return link.outcome == Outcome::NotApplicable;
   });
-  if (ranksByHost(evidence.ranks).size() == 1 && copiedAll) return {};
+  const size_t hosts = ranksByHost(evidence.ranks).size();
+  const bool withinHosts = copiedAll || hosts == evidence.ranks.size();
+  const FabricResult fabric = stageResult<FabricResult>(evidence).value_or(FabricResult{});
+  const size_t pairs = std::max(fabric.host_pairs_by_nccl, ncclAvoidsRdma(evidence) ? 0 : fabric.host_pairs);
+  if (withinHosts && pairs == pairsAmong(hosts)) return {};
+  if (withinHosts && fabric.host_pairs_by_nccl > 0) {
+    Candidate finding =
+        note(fmt::format("NCCL was tested between {} of the {} pairs of hosts", pairs, pairsAmong(hosts)));
+    finding.fix = "add --all-pairs";
+    return {finding};
+  }
   return {note(fmt::format("{} were tested only where NCCL's ring or tree uses them",
-                           copiedAll ? "paths between hosts" : "paths between GPUs"))};
+                           withinHosts ? "paths between hosts" : "paths between GPUs"))};
 }
 
 Candidates stagesSkipped(const Evidence& evidence) {
@@ -26,8 +38,9 @@ Candidates stagesSkipped(const Evidence& evidence) {
   const Plan& plan = *evidence.plan;
   std::vector<std::string> skipped;
   for (Stage stage : plan.all_stages) {
-    // Preflight always runs, and no collective can run without init.
-    const bool implied = stage == Stage::Preflight || (stage == Stage::Init && plan.needsNccl());
+    // Preflight always runs, no collective can run without init, and one host has no fabric.
+    const bool implied = stage == Stage::Preflight || (stage == Stage::Init && plan.needsNccl()) ||
+                         (stage == Stage::Fabric && evidence.hosts.size() < 2);
     if (!plan.runs(stage) && !implied) skipped.push_back(name(stage));
   }
   std::vector<std::string> limits;

@@ -18,7 +18,8 @@ const Trial* trialOf(const Evidence& evidence, const Incident& incident) {
 
 bool explained(const Evidence& evidence) {
   const auto& search = evidence.search;
-  return search && (search->workaround || std::ranges::any_of(search->culprits, &Culprit::named));
+  return search &&
+         (search->workaround || search->followed_fabric || std::ranges::any_of(search->culprits, &Culprit::named));
 }
 
 /// Makes a finding for each incident that is led by ranks in this role.

@@ -33,6 +33,7 @@ bool seenToFailWith(const Evidence& evidence, const knowledge::Switch& row) {
 
 Candidates curedBySwitches(const Evidence& evidence) {
   const Workaround* cure = workaroundOf(evidence);
+  if (evidence.search && evidence.search->followed_fabric) return {};  // The cause is known, not just its cure.
   Candidates found;
   for (const std::string& switchName : cure == nullptr ? std::vector<std::string>{} : cure->switches) {
     const knowledge::Switch* row = knowledge::findSwitch(switchName);
@@ -45,6 +46,7 @@ Candidates curedBySwitches(const Evidence& evidence) {
     }
     // Steering around a bad part says nothing against the algorithm.
     if (row->reroutes) candidate.ruled_out_by = {"gpu-at-fault", "host-at-fault", "link-at-fault"};
+    if (row->name == "hca") candidate.ruled_out_by = {"nic-broken"};
     if (row->means == "shm-transport-broken"_cause) candidate.ruled_out_by = {"shm-too-small"};
     if (row->means != "p2p-transport-broken"_cause) continue;
     candidate.ruled_out_by = {"p2p-broken"};
@@ -69,7 +71,7 @@ Candidates curedByLibrary(const Evidence& evidence) {
 Candidates limitedBySettings(const Evidence& evidence) {
   const Trial* failure = recurringFailure(evidence);
   if (failure == nullptr || !evidence.search || !evidence.search->finished || evidence.search->workaround ||
-      std::ranges::any_of(evidence.search->culprits, &Culprit::named))
+      evidence.search->followed_fabric || std::ranges::any_of(evidence.search->culprits, &Culprit::named))
     return {};
   const bool inCollective = failure->incident->at.activity == Activity::Collective;
   std::set<std::string> limiting;

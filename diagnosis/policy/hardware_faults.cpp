@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "knowledge/causes.hpp"
 #include "model/topology.hpp"
+#include "schema/fabric.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
@@ -141,6 +142,20 @@ bool gpusAreGone(const Charge& charge) {
   return std::cmp_less(answering, std::max(expected, host->gpus.size()));
 }
 
+/// A host whose cards are all silent may only be in the wrong partition or VLAN.
+bool cardFailed(const Charge& charge) {
+  const FabricResult result = stageResult<FabricResult>(charge.report.evidence).value_or(FabricResult{});
+  const bool othersWork = std::ranges::any_of(result.cards, [&](const CardResult& card) {
+    return card.nic.host == charge.host && card.outcome == Outcome::Pass;
+  });
+  return std::ranges::any_of(result.faults, [&](const FabricFault& fault) {
+    const bool broken = fault.kind == FabricFaultKind::Corrupting || fault.kind == FabricFaultKind::Flapping ||
+                        (fault.kind == FabricFaultKind::Dead && othersWork);
+    return broken && fault.extent == Extent::Card && fault.confidence == Confidence::Proven && !fault.spare &&
+           !fault.nics.empty() && fault.nics.front().host == charge.host;
+  });
+}
+
 struct HardwareFault {
   knowledge::CauseId cause;
   bool (*shown)(const Charge&);
@@ -152,6 +167,7 @@ constexpr auto kHardwareFaults = std::to_array<HardwareFault>({
     {"gpu-failed", gpuFailedAlone},
     {"gpu-wedged", gpuFailedAlone},
     {"p2p-broken", linksFailed},
+    {"nic-broken", cardFailed},
     {"gpu-at-fault", failedInGroups},
     {"link-at-fault", failedInGroups},
     {"host-at-fault", failedInGroups},

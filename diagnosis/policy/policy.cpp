@@ -66,8 +66,10 @@ bool standsOut(const Report& report, const Finding& finding, const std::string& 
   if (!shown) return isHardwareFault(report, finding, host);
   const bool some = finding.hosts.size() < allHosts;
   // Other faults of the fabric name the ranks that noticed them.
+  constexpr auto kNameTheirEnds =
+      std::to_array<knowledge::CauseId>({"firewall", "group-at-fault", "path-broken", "mtu-mismatch"});
   if (finding.scope == Scope::Fabric)
-    return some && (knowledge::isAbout(finding, "firewall") || knowledge::isAbout(finding, "group-at-fault"));
+    return some && std::ranges::any_of(kNameTheirEnds, [&](auto cause) { return knowledge::isAbout(finding, cause); });
   if (finding.scope != Scope::Gpu && finding.scope != Scope::Host && finding.scope != Scope::Link) return false;
   // Each host's own driver has reported these, so they need no working host for comparison.
   if (knowledge::isAbout(finding, "gpu-hardware")) return true;

@@ -74,6 +74,7 @@ std::string pageText(const Report& report) {
   const Suspects suspects(report);
   const std::vector<Section> sections{{"topology", "Topology", topologySection(report, suspects)},
                                       {"p2p", "Peer copies", matrixSection(report, suspects)},
+                                      {"fabric", "Network cards", fabricSection(report, suspects)},
                                       {"bandwidth", "Bandwidth", bandwidthSection(report)},
                                       {"progress", "Progress of each rank", progressSection(report)},
                                       {"trials", "Trials", trialsSection(report)},
@@ -84,6 +85,7 @@ std::string pageText(const Report& report) {
   Html links;
   Html body;
   for (const Section& section : sections) {
+    if (section.body.empty()) continue;
     links.add("<a href='#{}'>{}</a>", section.id, section.title);
     body.add("<section id='{}'><h2>{} {}</h2>{}</section>\n", section.id, section.title, mark, section.body);
   }

@@ -9,6 +9,8 @@ namespace ncclprobe::report {
 Html verdictSection(const Report& report);
 Html topologySection(const Report& report, const Suspects& suspects);
 Html matrixSection(const Report& report, const Suspects& suspects);
+/// It is empty if the stage did not run.
+Html fabricSection(const Report& report, const Suspects& suspects);
 Html bandwidthSection(const Report& report);
 Html progressSection(const Report& report);
 Html trialsSection(const Report& report);

@@ -16,24 +16,6 @@ constexpr size_t kMostLibraries = 4;
 
 using Remedies = std::vector<Remedy>;
 
-/// Sets the key on each of these hosts, or once for all if they are all the job's hosts and have the same value.
-Change perHost(const Evidence& known, const std::string& key, const std::map<std::string, std::string>& values) {
-  const auto fits = [&](const RankFacts& rank) {
-    return values.contains(rank.host) && values.at(rank.host) == values.begin()->second;
-  };
-  if (std::ranges::all_of(known.ranks, fits)) return {{{key, values.begin()->second}}};
-  Change change;
-  for (const auto& [host, value] : values) change.per_host[host][key] = value;
-  return change;
-}
-
-/// The distinct values that each host's ranks have. An empty one stands for none.
-std::map<std::string, std::set<std::string>> valuesByHost(const Evidence& known, const std::string& key) {
-  std::map<std::string, std::set<std::string>> values;
-  for (const RankFacts& rank : known.ranks) values[rank.host].insert(rank.setting(key).value_or(""));
-  return values;
-}
-
 Remedies equalSettings(const Evidence& known, const Trial& failure) {
   Remedy equalize{
       .name = knowledge::kEqualSettings, .topic = "equal", .cost = Cost::None, .corroborated = true, .equalizes = true};
@@ -96,7 +78,7 @@ Remedies socketInterface(const Evidence& known) {
   if (filters.empty()) return {};
   return {
       {.name = "interface",
-       .change = perHost(known, key, filters),
+       .change = changeByHost(known, key, filters),
        .corroborated = true,
        .avoids_seen_fault = true,
        .caveat = replaces ? "this gives up your own NCCL_SOCKET_IFNAME, whose interface is missing or blocked" : ""}};
@@ -148,7 +130,7 @@ Remedies gidIndex(const Evidence& known) {
       std::ranges::any_of(known.ranks, [&](const RankFacts& rank) { return changes(rank) && rank.setting(key); });
   return {
       {.name = "gid-index",
-       .change = perHost(known, key, gids),
+       .change = changeByHost(known, key, gids),
        .caveat = replaces ? "this gives up your own NCCL_IB_GID_INDEX, and may put traffic on another subnet" : ""}};
 }
 
@@ -176,7 +158,7 @@ Remedies fewerCards(const Evidence& known, const Trial& failure) {
     if (spared == 0) continue;
     const bool named = namesCard(failure, card);
     remedies.push_back({.name = "hca",
-                        .change = perHost(known, key, values),
+                        .change = changeByHost(known, key, values),
                         .corroborated = named,
                         .avoids_seen_fault = named,
                         .card = card});
@@ -222,6 +204,22 @@ Remedies otherLibraries(const Evidence& known, const Trial& failure) {
 }
 
 }  // namespace
+
+Change changeByHost(const Evidence& known, const std::string& key, const std::map<std::string, std::string>& values) {
+  const auto fits = [&](const RankFacts& rank) {
+    return values.contains(rank.host) && values.at(rank.host) == values.begin()->second;
+  };
+  if (std::ranges::all_of(known.ranks, fits)) return {{{key, values.begin()->second}}};
+  Change change;
+  for (const auto& [host, value] : values) change.per_host[host][key] = value;
+  return change;
+}
+
+std::map<std::string, std::set<std::string>> valuesByHost(const Evidence& known, const std::string& key) {
+  std::map<std::string, std::set<std::string>> values;
+  for (const RankFacts& rank : known.ranks) values[rank.host].insert(rank.setting(key).value_or(""));
+  return values;
+}
 
 std::vector<Remedy> computedRemedies(const Evidence& known, const Trial& failure) {
   Remedies remedies;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,12 @@ std::vector<Remedy> remediesFor(const Evidence& known, const Trial& failure);
 
 /// Lists the changes whose values come from preflight's facts. `remediesFor` adds what their rows say.
 std::vector<Remedy> computedRemedies(const Evidence& known, const Trial& failure);
+
+/// Sets the key on each of these hosts, or once for all if they are all the job's hosts and have the same value.
+Change changeByHost(const Evidence& known, const std::string& key, const std::map<std::string, std::string>& values);
+
+/// The distinct values that each host's ranks have. An empty one stands for none.
+std::map<std::string, std::set<std::string>> valuesByHost(const Evidence& known, const std::string& key);
 
 /// Whether one of the trial's warnings names this RDMA device.
 bool namesCard(const Trial& trial, const std::string& card);

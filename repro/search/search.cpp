@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "diagnosis/fabric_faults.hpp"
 #include "diagnosis/failure.hpp"
 #include "diagnosis/setting_differences.hpp"
 #include "model/topology.hpp"
 #include "repro/replay/shrink.hpp"
 #include "repro/search/culprits.hpp"
+#include "repro/search/fabric_leads.hpp"
 #include "repro/search/workaround.hpp"
 
 namespace ncclprobe::repro {
@@ -19,11 +21,16 @@ constexpr int kReproducerTries = 12;
 class Search {
  public:
   Search(const Evidence& known, Experiments& experiments)
-      : known_(known), experiments_(experiments), run_([this](const std::vector<TrialSpec>& specs) {
+      : known_(known),
+        experiments_(experiments),
+        run_([this](const std::vector<TrialSpec>& specs) {
           std::vector<Trial> trials = experiments_.run(specs);
           anyPassed_ = anyPassed_ || std::ranges::count(trials, Outcome::Pass, &Trial::outcome) > 0;
+          std::ranges::copy_if(trials, std::back_inserter(warned_),
+                               [](const Trial& trial) { return !trial.warnings.empty(); });
           return trials;
-        }) {}
+        }),
+        warned_(known.trials) {}
 
   void searchFailure(const Trial& failure) {
     result_.unchanged = {static_cast<int>(known_.trials.size()), 1};
@@ -37,6 +44,7 @@ class Search {
       if (!result_.workaround) workarounds.awaitSecondFailure();
       return finish();
     }
+    if (followFabric(failure, workarounds)) return finish();
     workarounds.tryCorroborated(cluster);
     const Trial& equalized = workarounds.failureWithEqualSettings();
     if (!cluster && !gpusStillWork(failure)) return finish();
@@ -45,6 +53,7 @@ class Search {
     if (cluster && !gpusStillWork(failure)) return finish();
     findSmallestSize(smallest);
     if (!result_.workaround) unmaskErrors(smallest, workarounds);
+    if (!result_.workaround) leaveOutWarnedCards(workarounds);
     // No setting repairs a GPU that fails by itself, or a wire that preflight found cut.
     const bool hopeless = smallest.spec.ranks.size() == 1 && failure.spec.ranks.size() > 1;
     const bool cut = !known_.network.blocked.empty() && known_.network.working.empty();
@@ -69,6 +78,31 @@ class Search {
   [[nodiscard]] const SearchResult& result() const { return result_; }
 
  private:
+  /// What raw RDMA has named needs no search, only a way round it. Returns whether one was found.
+  bool followFabric(const Trial& failure, WorkaroundSearch& workarounds) {
+    const FabricLeads leads = fabricLeads(known_, failure);
+    if (!leads.rest.empty()) {
+      const Trial rest = run_({{Purpose::Subset, failure.spec.change, leads.rest, failure.spec.workload}}).front();
+      if (rest.outcome != Outcome::Pass) return false;  // There is a second fault.
+      result_.remainders = {{rest}};
+      result_.followed_fabric = true;
+      publish();
+    }
+    workarounds.tryEach(leads.remedies);
+    if (result_.followed_fabric && !result_.workaround) workarounds.awaitSecondFailure();
+    return result_.followed_fabric = result_.followed_fabric || result_.workaround;
+  }
+
+  /// Where a culprit's own errors name one card, it is left out on that host alone.
+  void leaveOutWarnedCards(WorkaroundSearch& workarounds) {
+    std::vector<Nic> cards;
+    for (const Culprit& culprit : result_.culprits) {
+      if (!culprit.named() || culprit.hosts.size() != 1) continue;
+      if (const auto card = diagnosis::cardInWarnings(known_, warned_, culprit.hosts.front())) cards.push_back(*card);
+    }
+    if (const auto remedy = remedyWithoutCards(known_, cards)) workarounds.tryEach({*remedy});
+  }
+
   void compareSpeeds(Trial passed, const RunTrials& run) {
     Workload& workload = passed.spec.workload;
     if (!experiments_.divisible() || workload.script || workload.collectives.empty() ||
@@ -229,6 +263,7 @@ class Search {
   const Evidence& known_;
   Experiments& experiments_;
   RunTrials run_;
+  std::vector<Trial> warned_;  ///< It holds every trial in which NCCL warned.
   SearchResult result_;
   bool anyPassed_ = false;
 };

@@ -63,6 +63,18 @@ WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, 
   }
 }
 
+void WorkaroundSearch::tryEach(const std::vector<Remedy>& remedies) {
+  for (const Remedy& remedy : remedies) {
+    if (result_.workaround || vanished()) return;
+    // One that is listed already takes that place, so that it is not tried twice.
+    auto listed = std::ranges::find(remedies_, remedy.change, &Remedy::change);
+    if (listed == remedies_.end()) listed = remedies_.insert(listed, remedy);
+    listed->avoids_seen_fault = remedy.avoids_seen_fault;
+    const Selection selection{static_cast<size_t>(listed - remedies_.begin())};
+    if (!tried_.contains(selection)) tryOut({selection, failure_});
+  }
+}
+
 void WorkaroundSearch::tryCorroborated(bool settingsOnly) {
   tryWhile([&](const Selection& selection) {
     return std::ranges::all_of(selection, [&](size_t index) {

@@ -21,6 +21,8 @@ class WorkaroundSearch {
   WorkaroundSearch(const Evidence& known, const RunTrials& run, const Trial& failure, SearchResult& result,
                    std::function<void()> onImproved, bool divisible = true);
 
+  /// Tries these further remedies, each alone, until one cures.
+  void tryEach(const std::vector<Remedy>& remedies);
   /// Tries what the evidence points to. With `settingsOnly`, it tries only what makes the ranks' set-up agree.
   void tryCorroborated(bool settingsOnly);
   /// Tries all else. It also runs the workaround some more, however that was found, and withdraws it if it then fails.

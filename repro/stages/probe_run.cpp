@@ -138,10 +138,10 @@ void ProbeRun::stop(const RankWorkers& workers) {
 }
 
 std::map<int, WorkerDump> ProbeRun::dump(const RankWorkers& workers, const Incident& incident,
-                                         const std::string& folder) {
+                                         const std::string& folder, bool withRas) {
   const std::set<int> fullLogs = ranksWithFullLogs(workers, incident);
   const std::vector<int> waiting = incident.ranksIn(Role::Waiting);
-  const bool askRas = incident.outcome == Outcome::Hang && usesNccl(incident.stage) && !waiting.empty();
+  const bool askRas = withRas && incident.outcome == Outcome::Hang && usesNccl(incident.stage) && !waiting.empty();
   std::set<std::string> hostsDrawn;
   std::map<WorkerId, DumpRequest> wanted;
   for (const auto& [rank, worker] : workers) {

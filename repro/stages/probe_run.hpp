@@ -40,8 +40,9 @@ class ProbeRun {
   RankWorkers openWorkers(const std::vector<int>& ranks, Stage stage);
   void stop(const RankWorkers& workers);
 
-  /// Saves stacks, logs, topology and RAS status under `folder`, before anything is killed.
-  std::map<int, WorkerDump> dump(const RankWorkers& workers, const Incident& incident, const std::string& folder);
+  /// Saves stacks, logs and topology under `folder`, before anything is killed. RAS's status takes seconds more.
+  std::map<int, WorkerDump> dump(const RankWorkers& workers, const Incident& incident, const std::string& folder,
+                                 bool withRas = true);
   /// Gathers the logs' digests. Under `folder`, unless that is empty, it saves the first rank's log and topology.
   std::map<int, WorkerDump> sample(const RankWorkers& workers, const std::string& folder);
   /// Joins the results' incidents, adds them to the evidence and, the first time in a stage, dumps the failed workers.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "diagnosis/fabric_faults.hpp"
 #include "evidence/trial_logs.hpp"
 #include "repro/replay/schedule.hpp"
 
@@ -40,6 +41,11 @@ std::optional<double> averageBusbw(const std::map<int, Reply>& replies) {
 bool TrialRunner::startBaseline(const TrialSpec& spec, RankWorkers workers) {
   baselineStart_ = now();
   baselineDeadlines_ = probe_.pool().deadlines();
+  hangPredicted_ = !probe_.plan().stall_timeout_given && diagnosis::fabricPredictsHang(probe_.evidence());
+  if (hangPredicted_) {
+    baselineDeadlines_.stall /= 2;
+    baselineDeadlines_.longest_stall = {};
+  }
   baseline_ = {{.trial = {.spec = spec}, .workers = std::move(workers)}};
   initialize(baseline_, baselineDeadlines_);
   const bool passed = baseline_.front().trial.outcome == Outcome::Pass;
@@ -60,7 +66,7 @@ Trial TrialRunner::finishBaseline() {
   std::map<int, WorkerDump> gathered;
   if (running.trial.incident) {
     try {
-      gathered = probe_.dump(running.workers, *running.trial.incident, folder);
+      gathered = probe_.dump(running.workers, *running.trial.incident, folder, !hangPredicted_);
     } catch (const RunEnded& ended) {  // The failure stands without its dump.
       if (ended.mayExplain(running.trial.outcome)) throw;
       evidence.stages[name(running.trial.incident->stage)] = running.trial.outcome;
@@ -88,6 +94,7 @@ std::vector<Trial> TrialRunner::runRound(const std::vector<TrialSpec>& specs) {
   const bool seenBefore = specs.front().change.empty() && first != nullptr && first->outcome == Outcome::Hang;
   const bool usersDeadline = probe_.plan().stall_timeout != Plan{}.stall_timeout;
   if (seenBefore && !usersDeadline) deadlines.known_hang = first->incident->at;
+  if (seenBefore && hangPredicted_ && specs.front().ranks == first->spec.ranks) deadlines.longest_stall = {};
   startWorkers(round, deadlines);
   initialize(round, deadlines);
   if (std::ranges::none_of(round, [](const Running& running) { return running.trial.incident.has_value(); })) {
@@ -178,10 +185,15 @@ void TrialRunner::exercise(Round& round, const Deadlines& deadlines) {
     if (running.trial.outcome != Outcome::Pass || running.replies.empty() || !running.parts.empty()) continue;
     running.trial.busbw = averageBusbw(running.replies);
     running.trial.note = running.replies.begin()->second.note;
-    if (running.rows.empty()) running.trial.outcome = Outcome::NotApplicable;
-    // The floor is for the whole job, and speed means nothing where ranks take turns on one GPU.
+    if (running.rows.empty()) {
+      running.trial.outcome = Outcome::NotApplicable;
+      continue;
+    }
+    // The floor is for the whole job and the user's collectives, and speed means nothing where ranks take turns on one
+    // GPU.
     const size_t ranks = running.trial.spec.ranks.size();
-    const bool judged = ranks > 1 && ranks == probe_.evidence().ranks.size() && !running.communicator.shares_gpu;
+    const bool judged = ranks > 1 && ranks == probe_.evidence().ranks.size() && !running.communicator.shares_gpu &&
+                        std::ranges::count(probe_.plan().workload.collectives, running.rows.front().collective) > 0;
     if (judged && running.trial.busbw && running.trial.busbw < probe_.plan().min_busbw)
       running.trial.outcome = Outcome::Slow;
   }

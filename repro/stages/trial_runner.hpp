@@ -44,6 +44,7 @@ class TrialRunner {
   Round baseline_;
   Deadlines baselineDeadlines_;
   Instant baselineStart_;
+  bool hangPredicted_ = false;  ///< Raw RDMA loses data, so the user's own set-up is not waited for as long.
   int rounds_ = 0;
   Seconds slowestStart_{0};  ///< The longest time from starting the workers to the end of a good init.
 };

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <cstring>
-#include <fstream>
 #include <map>
 
 #include "model/report.hpp"
@@ -15,12 +14,6 @@ namespace {
 // mpirun kills every rank of a host as soon as one exits after SIGTERM, so all wait for rank 0's report.
 constexpr Seconds kWaitAfterSignal{3};
 constexpr Seconds kWaitForWorkers{1};
-
-std::string bootId() {
-  std::string id;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
-  return id;
-}
 
 class Agent {
  public:

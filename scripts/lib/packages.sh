@@ -8,7 +8,7 @@ if grep -qsx 'UBUNTU_CODENAME=jammy' /etc/os-release; then debian_vectorscan=lib
 debian_build=(
   g++ cmake ninja-build
   libboost-dev libboost-program-options-dev libfmt-dev nlohmann-json3-dev libarchive-dev
-  "$debian_vectorscan" libutfcpp-dev libyajl-dev nettle-dev
+  "$debian_vectorscan" libutfcpp-dev libyajl-dev nettle-dev libibverbs-dev
   libdw-dev libelf-dev zlib1g-dev liblzma-dev libbz2-dev libzstd-dev
 )
 debian_run=(openmpi-bin) # For scripts/run. The program needs no MPI.
@@ -28,7 +28,7 @@ if [[ $(uname -m) == aarch64 ]]; then conda_glibc=sysroot_linux-aarch64=2.28; fi
 conda_build=(
   cuda-version=12 cuda-nvcc cuda-cudart-dev cuda-cudart-static "$conda_glibc"
   c-compiler cxx-compiler cmake ninja
-  libboost-devel fmt nlohmann_json libarchive vectorscan utfcpp yajl nettle
+  libboost-devel fmt nlohmann_json libarchive vectorscan utfcpp yajl nettle rdma-core
   elfutils zlib liblzma-devel bzip2 zstd
 )
 conda_run=(openmpi)

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <bit>
 #include <csignal>
 
 namespace ncclprobe::simulator {
@@ -14,6 +15,29 @@ bool holds(const std::optional<Value>& wanted, const std::optional<Value>& actua
 }
 
 bool eitherEnd(std::optional<int> wanted, int from, int to) { return !wanted || wanted == from || wanted == to; }
+
+bool meetsCards(const Fault& fault, const Transfer& transfer, int from, int to) {
+  const auto named = [&](int host, int card) { return holds(fault.host, {host}) && holds(fault.nic, {card}); };
+  const auto railOf = [&](int host, int card) { return transfer.miscabled == std::pair(host, card) ? card + 1 : card; };
+  return (named(transfer.from.host, from) || named(transfer.to.host, to)) &&
+         (!fault.cross_rail || railOf(transfer.from.host, from) != railOf(transfer.to.host, to));
+}
+
+bool strikesCards(const Fault& fault, const Transfer& transfer) {
+  const auto& [from, to] = transfer.cards;
+  const auto packet = std::min<uint64_t>(transfer.bytes, transfer.mtu);
+  if (from.mask == 0 || to.mask == 0 || !eitherEnd(fault.gid, from.gid, to.gid) ||
+      (fault.gpu_memory && !transfer.gpu_memory) || (fault.mtu && packet <= static_cast<uint64_t>(*fault.mtu)))
+    return false;
+  const auto onEnd = [](const Cards& end, int card) {
+    return (end.mask >> card & 1) != 0 ? card : std::countr_zero(end.mask);
+  };
+  for (int card = 0; card < kMostCards; ++card) {
+    if (((from.mask | to.mask) >> card & 1) != 0 && meetsCards(fault, transfer, onEnd(from, card), onEnd(to, card)))
+      return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -30,6 +54,9 @@ bool matches(const Fault& fault, const Transfer& transfer) {
   const GpuLocation& to = transfer.to;
   const bool stage = fault.stage ? fault.stage == transfer.stage : transfer.stage != FaultStage::Init;
   const bool reaches = transfer.transport || fault.rank || fault.host;
+  const bool onPath =
+      !fault.path || std::minmax(fault.path->first, fault.path->second) == std::minmax(from.host, to.host);
+  if (!onPath || (fault.needsCards() && !strikesCards(fault, transfer))) return false;
   return stage && reaches && holds(fault.transport, transfer.transport) && holds(fault.protocol, transfer.protocol) &&
          holds(fault.algorithm, transfer.algorithm) && holds(fault.version, transfer.version) &&
          holds(fault.link, {{from.rank, to.rank}}) && eitherEnd(fault.rank, from.rank, to.rank) &&

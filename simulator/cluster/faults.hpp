@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <span>
@@ -12,6 +13,12 @@ namespace ncclprobe::simulator {
 
 inline constexpr double kSlowdown = 20;
 
+/// The RDMA cards that one end may use.
+struct Cards {
+  uint32_t mask = 0;
+  int gid = kUsualGid;
+};
+
 /// Data that is moved, or a connection that is made. Without a transport it stays on one GPU.
 struct Transfer {
   FaultStage stage = FaultStage::Collective;
@@ -23,6 +30,11 @@ struct Transfer {
   std::optional<int> version;
   uint64_t bytes = 0;
   int ranks = 2;
+  /// Those of the sender and of the receiver. A card talks to the one of its own number, or else to the first.
+  std::array<Cards, 2> cards{};
+  std::optional<std::pair<int, int>> miscabled;  ///< As in the spec.
+  int mtu = kCardMtu;
+  bool gpu_memory = false;
 };
 
 /// Chooses which of the spec's faults occur, each by its `chance`. One seed always gives the same answer.

@@ -45,9 +45,27 @@ std::pair<std::string, std::string> keyAndValue(std::string_view text) {
   return {std::string(trim(text.substr(0, equals))), std::string(trim(text.substr(equals + 1)))};
 }
 
-enum class Condition { Transport, Protocol, Algorithm, Stage, Rank, Host, Link, MinBytes, MinRanks, Chance, Version };
+enum class Condition {
+  Transport,
+  Protocol,
+  Algorithm,
+  Stage,
+  Rank,
+  Host,
+  Link,
+  MinBytes,
+  MinRanks,
+  Chance,
+  Version,
+  Nic,
+  Path,
+  Gid,
+  Mtu,
+  CrossRail,
+  GpuMemory
+};
 NCCLPROBE_NAMES(Condition, "transport", "proto", "algo", "stage", "rank", "host", "link", "min-bytes", "min-ranks",
-                "chance", "version");
+                "chance", "version", "nic", "path", "gid", "mtu", "cross-rail", "gpu-memory");
 
 void setCondition(Fault& fault, Condition key, const std::string& value) {
   if (key == Condition::Transport) fault.transport = parseName<Transport>(value);
@@ -60,6 +78,12 @@ void setCondition(Fault& fault, Condition key, const std::string& value) {
   if (key == Condition::MinBytes) fault.min_bytes = parseSize(value);
   if (key == Condition::MinRanks) fault.min_ranks = parseAtLeast(1, value);
   if (key == Condition::Chance) fault.chance = parseChance(value);
+  if (key == Condition::Nic) fault.nic = parseAtLeast(0, value);
+  if (key == Condition::Path) fault.path = parseLink(value);
+  if (key == Condition::Gid) fault.gid = parseAtLeast(0, value);
+  if (key == Condition::Mtu) fault.mtu = parseAtLeast(1, value);
+  if (key == Condition::CrossRail) fault.cross_rail = true;
+  if (key == Condition::GpuMemory) fault.gpu_memory = true;
   if (key == Condition::Version) {
     fault.version = parseVersion(value);
     if (!fault.version) reject(fmt::format("'{}' is not a version such as 2.27.7", value));
@@ -72,6 +96,11 @@ void rejectImpossible(const Fault& fault) {
   if (fault.stage == FaultStage::Init && (tuned || fault.min_bytes > 0 || fault.effect == Effect::Corrupt)) {
     reject("stage=init moves no data, so corrupt, proto, algo and min-bytes cannot apply");
   }
+  if (fault.needsCards() &&
+      (fault.transport.value_or(Transport::Ib) != Transport::Ib || fault.stage == FaultStage::P2p))
+    reject("only transport=ib goes through cards");
+  if (fault.stage == FaultStage::Fabric && (tuned || fault.version || fault.rank || fault.link || fault.min_ranks > 2))
+    reject("stage=fabric is a raw write between two cards: it has no proto, algo, version or ranks");
   const bool otherTransport =
       fault.transport.value_or(Transport::P2p) != Transport::P2p && fault.transport != Transport::Shm;
   if (fault.stage == FaultStage::P2p && fault.transport == Transport::Shm && fault.link)
@@ -106,6 +135,17 @@ void addItem(Spec& spec, std::string_view item) {
     spec.machine = value;
   } else if (key == "p2p-rate" || key == "ib-rate") {
     (key == "p2p-rate" ? spec.p2p_gbps : spec.ib_gbps) = parseRate(value);
+  } else if (key == "cards") {
+    spec.cards = parseAtLeast(1, value);
+    if (spec.cards > kMostCards) reject(fmt::format("NCCL uses at most {} cards", kMostCards));
+  } else if (item == "roce") {
+    spec.roce = true;
+  } else if (key == "miscabled") {
+    const auto parts = split(value, ':');
+    if (parts.size() != 2) reject(fmt::format("'{}' is not a host and a card, such as 2:0", value));
+    spec.miscabled = {parseAtLeast(0, parts[0]), parseAtLeast(0, parts[1])};
+  } else if (key == "no-memlock") {
+    spec.hosts_without_memlock.push_back(parseAtLeast(0, value));
   } else if (key == "no-gpu") {
     spec.ranks_without_gpu.push_back(parseAtLeast(0, value));
   } else if (item == "no-peer-access") {
@@ -115,8 +155,9 @@ void addItem(Spec& spec, std::string_view item) {
   }
 }
 
-/// Checks that the one item in `item` fits the launch. `hosts` comes from the whole spec.
-void checkFit(const Spec& item, std::optional<int> hosts, std::optional<int> ranks) {
+/// Checks that the one item in `item` fits the whole spec and the launch.
+void checkFit(const Spec& item, const Spec& whole, std::optional<int> ranks) {
+  const std::optional<int> hosts = whole.hosts;
   const auto within = [](std::optional<int> index, std::optional<int> count, const char* noun) {
     if (index && count && *index >= *count) {
       reject(fmt::format("there is no {} {} among {}, numbered from 0", noun, *index, counted(*count, noun)));
@@ -126,7 +167,19 @@ void checkFit(const Spec& item, std::optional<int> hosts, std::optional<int> ran
     reject(fmt::format("{} cannot form {} equal hosts", counted(*ranks, "rank"), *item.hosts));
   }
   for (const int rank : item.ranks_without_gpu) within(rank, ranks, "rank");
+  if (item.cards > 0 && (!hosts || whole.machine)) reject("it needs hosts=N, and a recorded machine has its own cards");
+  const bool ofCards = item.roce || item.miscabled || !item.hosts_without_memlock.empty() ||
+                       std::ranges::any_of(item.faults, &Fault::needsCards);
+  if (ofCards && whole.cards == 0) reject("it needs cards=N");
+  for (const int host : item.hosts_without_memlock) within(host, hosts, "host");
+  if (item.miscabled) {
+    within(item.miscabled->first, hosts, "host");
+    if (item.miscabled->second + 1 >= whole.cards) reject("there is no card after that one, whose rail it could be on");
+  }
   for (const Fault& fault : item.faults) {
+    if (fault.gid && !whole.roce) reject("it needs roce");
+    within(fault.nic, whole.cards, "card");
+    if (fault.path) within(std::max(fault.path->first, fault.path->second), hosts, "host");
     within(fault.rank, ranks, "rank");
     if (fault.link) within(std::max(fault.link->first, fault.link->second), ranks, "rank");
     within(fault.host, hosts, "host");
@@ -157,7 +210,7 @@ Spec parseSpec(std::string_view text, std::optional<int> ranks) {
   forEachItem(text, [&](std::string_view item) {
     Spec alone;
     addItem(alone, item);
-    checkFit(alone, spec.hosts, ranks);
+    checkFit(alone, spec, ranks);
   });
   return spec;
 }

@@ -11,8 +11,10 @@
 
 namespace ncclprobe::simulator {
 
-enum class Effect { Hang, Corrupt, Error, Crash, Slow, Freeze };
-NCCLPROBE_NAMES(Effect, "hang", "corrupt", "error", "crash", "slow", "freeze");
+enum class Effect { Hang, Corrupt, Error, Crash, Slow, Freeze, Flap };
+NCCLPROBE_NAMES(Effect, "hang", "corrupt", "error", "crash", "slow", "freeze", "flap");
+
+inline bool losesData(Effect effect) { return effect == Effect::Hang || effect == Effect::Flap; }
 
 enum class Transport { P2p, Shm, Ib, Socket, Nvls };
 NCCLPROBE_NAMES(Transport, "p2p", "shm", "ib", "socket", "nvls");
@@ -23,8 +25,8 @@ NCCLPROBE_NAMES(Protocol, "ll", "ll128", "simple");
 enum class Algorithm { Tree, Ring };
 NCCLPROBE_NAMES(Algorithm, "tree", "ring");
 
-enum class FaultStage { P2p, Init, Collective };
-NCCLPROBE_NAMES(FaultStage, "p2p", "init", "collective");
+enum class FaultStage { P2p, Fabric, Init, Collective };
+NCCLPROBE_NAMES(FaultStage, "p2p", "fabric", "init", "collective");
 
 /// An effect, and the conditions that must all hold. Ranks are numbered as at launch.
 struct Fault {
@@ -40,9 +42,29 @@ struct Fault {
   uint64_t min_bytes = 0;
   int min_ranks = 0;
   double chance = 1;
+  std::optional<int> nic;
+  std::optional<std::pair<int, int>> path;  ///< Two hosts.
+  std::optional<int> gid;
+  std::optional<int> mtu;
+  bool cross_rail = false;
+  bool gpu_memory = false;
+
+  [[nodiscard]] bool needsCards() const {
+    return nic || gid || mtu || cross_rail || gpu_memory || effect == Effect::Flap || stage == FaultStage::Fabric;
+  }
 };
 
+inline constexpr int kMostCards = 32;
+inline constexpr int kCardMtu = 4096;
+inline constexpr int kUsualGid = 3;
+
+inline std::string cardName(int card) { return "mlx5_" + std::to_string(card); }
+
 struct Spec {
+  int cards = 0;  ///< On each host.
+  bool roce = false;
+  std::optional<std::pair<int, int>> miscabled;  ///< A host, and its card that is on the next card's rail.
+  std::vector<int> hosts_without_memlock;
   std::optional<int> hosts;
   std::optional<std::string> machine;  ///< The folder of a recorded host.
   std::vector<int> ranks_without_gpu;

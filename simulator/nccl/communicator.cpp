@@ -70,7 +70,8 @@ std::shared_ptr<Communicator> Communicator::join(const BootstrapHandle& bootstra
 
   Listener listener;
   const Peer self{cluster.location, hashText(textSetting(environment, "NCCL_HOSTID").value_or(cluster.host_name)),
-                  libraryVersion(), readTransportSettings(environment, cluster.spec), listener.address()};
+                  libraryVersion(), readTransportSettings(environment, cluster.spec, cluster.location.host),
+                  listener.address()};
   logNetwork(self.settings);
   const std::string title = fmt::format("ncclCommInitRank{} commId 0x{:x}",
                                         describe(handle, rank, ranks, cluster.location.gpu), bootstrap.hash);

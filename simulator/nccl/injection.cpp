@@ -17,15 +17,16 @@ struct ActiveFault {
   Effect effect = Effect::Hang;
   std::optional<Transport> transport;
   Address peer;
+  int card = 0;
 };
 
 /// The worst effects come first, so that a hang cannot hide a crash. A slow fault takes `delay`.
 void applyFaults(const std::vector<ActiveFault>& active, const Waiter& waiter, Seconds delay) {
   for (const ActiveFault& fault : active) stopProcessOn(fault.effect);
   for (const ActiveFault& fault : active) {
-    if (fault.effect == Effect::Error) failOn(fault.transport, fault.peer);
+    if (fault.effect == Effect::Error) failOn(fault.transport, fault.peer, fault.card);
   }
-  if (std::ranges::count(active, Effect::Hang, &ActiveFault::effect) > 0) waiter.hang();
+  if (std::ranges::any_of(active, losesData, &ActiveFault::effect)) waiter.hang();
   if (std::ranges::count(active, Effect::Slow, &ActiveFault::effect) > 0) std::this_thread::sleep_for(delay);
 }
 
@@ -38,6 +39,12 @@ Transfer transferOn(const Connections& connections, const Edge& edge, FaultStage
                     .version = libraryVersion(),
                     .ranks = topology.size()};
   if (edge.from != edge.to) transfer.transport = topology.transport(edge, edge.from);
+  if (transfer.transport != Transport::Ib) return transfer;
+  transfer.cards = {topology.peer(edge.from).settings.cards, topology.peer(edge.to).settings.cards};
+  for (const Peer* end : {&topology.peer(edge.from), &topology.peer(edge.to)}) {
+    transfer.gpu_memory = transfer.gpu_memory || end->settings.gdr;
+    if (end->settings.miscabled_card >= 0) transfer.miscabled = {end->location.host, end->settings.miscabled_card};
+  }
   return transfer;
 }
 
@@ -53,7 +60,8 @@ Transfer transferOf(const Connections& connections, const Edge& edge, const Call
 
 ActiveFault activeOn(const Connections& connections, const Edge& edge, const Fault& fault, const Transfer& transfer) {
   return {fault.effect, transfer.transport,
-          connections.topology().peer(edge.from == connections.rank() ? edge.to : edge.from).address};
+          connections.topology().peer(edge.from == connections.rank() ? edge.to : edge.from).address,
+          fault.nic.value_or(0)};
 }
 
 /// Gives the time that the call takes if this edge is its slowest.
@@ -119,7 +127,7 @@ CallEffects injectIntoCall(const std::vector<Fault>& faults, const Connections& 
       if (!matches(fault, transfer)) continue;
       slow |= fault.effect == Effect::Slow;
       corrupt |= fault.effect == Effect::Corrupt;
-      const bool stuck = fault.effect == Effect::Hang && (edge.from == rank || edge.to == rank);
+      const bool stuck = losesData(fault.effect) && (edge.from == rank || edge.to == rank);
       if (stuck || showsAt(fault, transfer, connections.self().location))
         active.push_back(activeOn(connections, edge, fault, transfer));
     }

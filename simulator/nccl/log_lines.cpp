@@ -106,7 +106,7 @@ void dumpTopology(const Connections& connections) {
   if (!file) info("INIT,GRAPH", "Unable to open {}, not dumping topology.", *path);
 }
 
-void failOn(std::optional<Transport> transport, const Address& peer) {
+void failOn(std::optional<Transport> transport, const Address& peer, int card) {
   if (!transport) fail(ncclUnhandledCudaError, "enqueue.cc:1556", "Cuda failure 'unspecified launch failure'");
   switch (*transport) {
     case Transport::P2p:
@@ -120,9 +120,8 @@ void failOn(std::optional<Transport> transport, const Address& peer) {
            "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 1 'invalid argument'.");
     case Transport::Ib:
       fail(ncclRemoteError, "transport/net_ib.cc:2453",
-           fmt::format(
-               "NET/IB: Got completion from peer {} with status=12 opcode=0 len=0 vendor err 129 (Send) hca mlx5_0",
-               addressText(peer)));
+           fmt::format("NET/IB: Got completion from peer {} with status=12 opcode=0 len=0 vendor err 129 (Send) hca {}",
+                       addressText(peer), cardName(card)));
     case Transport::Socket:
       break;
   }

@@ -15,6 +15,6 @@ void logChoice(const Call& call);
 void dumpTopology(const Connections& connections);
 
 /// Warns and throws as NCCL does when this transport fails or, if there is none, when the GPU itself fails.
-[[noreturn]] void failOn(std::optional<Transport> transport, const Address& peer);
+[[noreturn]] void failOn(std::optional<Transport> transport, const Address& peer, int card = 0);
 
 }  // namespace ncclprobe::simulator

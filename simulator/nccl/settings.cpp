@@ -1,4 +1,5 @@
 #include "simulator/nccl/settings.hpp"
+#include "model/network.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -26,14 +27,22 @@ Distance levelSetting(const Environment& environment, const std::string& key) {
   return Sys;
 }
 
-Transport readNetwork(const Environment& environment, const Spec& spec) {
+Cards readCards(const Environment& environment, const Spec& spec) {
+  if (spec.cards == 0) return {};
+  Cards cards{.gid = static_cast<int>(integerSetting(environment, "NCCL_IB_GID_INDEX", kUsualGid))};
+  const std::string filter = textSetting(environment, "NCCL_IB_HCA").value_or("");
+  for (int card = 0; card < spec.cards; ++card) cards.mask |= passesFilter(cardName(card), filter, 1) ? 1U << card : 0;
+  return cards;
+}
+
+Transport readNetwork(const Environment& environment, const Spec& spec, const Cards& cards) {
   const auto plugin = textSetting(environment, "NCCL_NET_PLUGIN");
   if (plugin != "none") {
     info("INIT,NET", "NET/Plugin: Could not find: libnccl-net{}.so", plugin ? "-" + *plugin : "");
   }
   const bool enabled = integerSetting(environment, "NCCL_IB_DISABLE", 0) == 0;
-  if (enabled && !spec.hosts) info("INIT,NET", "NET/IB : No device found.");
-  const bool infiniBand = enabled && spec.hosts;
+  const bool infiniBand = enabled && spec.hosts && (spec.cards == 0 || cards.mask != 0);
+  if (enabled && !infiniBand) info("INIT,NET", "NET/IB : No device found.");
   const auto wanted = textSetting(environment, "NCCL_NET");
   if (!wanted) return infiniBand ? Transport::Ib : Transport::Socket;
   if (lowerCase(*wanted) == "socket") return Transport::Socket;
@@ -99,9 +108,11 @@ std::vector<Graph> preferredGraphs(Function function, uint64_t bytes, int hosts,
 
 }  // namespace
 
-TransportSettings readTransportSettings(const Environment& environment, const Spec& spec) {
+TransportSettings readTransportSettings(const Environment& environment, const Spec& spec, int host) {
   TransportSettings settings;
-  settings.network = readNetwork(environment, spec);
+  settings.cards = readCards(environment, spec);
+  if (spec.miscabled && spec.miscabled->first == host) settings.miscabled_card = spec.miscabled->second;
+  settings.network = readNetwork(environment, spec, settings.cards);
   const bool p2pDisabled = integerSetting(environment, "NCCL_P2P_DISABLE", 0) == 1;
   settings.p2p_level = p2pDisabled ? Distance::Loc : levelSetting(environment, "NCCL_P2P_LEVEL");
   if (!spec.peer_access) settings.p2p_level = Distance::Loc;

@@ -7,7 +7,7 @@
 
 #include "base/environment.hpp"
 #include "model/call_types.hpp"
-#include "simulator/cluster/spec.hpp"
+#include "simulator/cluster/faults.hpp"
 
 // Reads NCCL's settings, which choose the transports, algorithms and protocols.
 namespace ncclprobe::simulator {
@@ -25,11 +25,13 @@ struct TransportSettings {
   bool cumem = true;
   bool lazy = true;
   int64_t buffer_bytes = 4 << 20;
+  Cards cards;
+  int miscabled_card = -1;        ///< On this host.
   std::array<double, 5> rates{};  ///< The bytes per second of each Transport, from the spec.
 };
 
 /// Logs each setting that it finds. Throws if NCCL_NET names a network that the spec's cluster lacks.
-TransportSettings readTransportSettings(const Environment& environment, const Spec& spec);
+TransportSettings readTransportSettings(const Environment& environment, const Spec& spec, int host = 0);
 
 /// These read a variable as NCCL does, and log its `set by environment` line.
 int64_t integerSetting(const Environment& environment, const std::string& key, int64_t otherwise);

@@ -161,12 +161,14 @@ Candidates rdmaPortsMissing(const Evidence& evidence) {
 }
 
 Candidates rdmaUntested(const Evidence& evidence) {
-  return onEachHost(evidence, [](const TestedHost& tested) -> MaybeCandidate {
+  return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
     const std::vector<IbPort>& ports = tested.host.rdma.ports;
     const std::vector<std::string> inactive = inactivePorts(tested.host);
     if (ports.empty()) return {};
     if (!tested.alone) return portsLeftOut(tested);
-    return note(fmt::format("with one host, {} went untested{}", counted(ports.size(), "RDMA port"),
+    const bool looped = evidence.outcomeOf(Stage::Fabric).value_or(Outcome::NotApplicable) != Outcome::NotApplicable;
+    return note(fmt::format("with one host, {}{} went untested{}", looped ? "the cables of " : "",
+                            counted(ports.size(), "RDMA port"),
                             inactive.empty() ? "" : " (" + describeList(inactive) + ")"));
   });
 }

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/text.hpp"
+#include "diagnosis/fabric_faults.hpp"
 #include "diagnosis/failure.hpp"
 #include "diagnosis/link_faults.hpp"
 #include "model/wording.hpp"
@@ -188,9 +189,7 @@ std::vector<const IbPort*> activePorts(const TestedHost& tested) {
 
 const Trial* failureOverRdma(const Evidence& evidence) {
   const Trial* failure = recurringFailure(evidence);
-  const auto isRdma = [](const std::string& network) { return network.starts_with("IB"); };
-  return failure != nullptr && (failure->uses("NET/IB") || std::ranges::any_of(failure->networks, isRdma)) ? failure
-                                                                                                           : nullptr;
+  return failure != nullptr && failedOverRdma(*failure) ? failure : nullptr;
 }
 
 }  // namespace ncclprobe::diagnosis

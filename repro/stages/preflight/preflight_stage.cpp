@@ -182,6 +182,10 @@ void readHostsAndRanks(ProbeRun& probe, const RankWorkers& workers) {
   for (size_t i = 0; i < results.size(); ++i) {
     for (const auto& [rank, reply] : results[i].replies)
       evidence.ranks[i].identity = reply.identity.value_or(Identity{});
+    // Raw RDMA needs only NCCL's settings and its version, so nothing about the GPUs may stop it.
+    Identity& identity = evidence.ranks[i].identity;
+    if (probe.plan().onlyFabric())
+      identity = {.nccl_version = identity.nccl_version, .nccl_path = identity.nccl_path, .process = identity.process};
   }
   for (size_t i = 0; i < inspections.size(); ++i) {
     HostFacts& host = evidence.hosts.emplace_back();
@@ -209,6 +213,7 @@ class PreflightStage final : public ProbeStage {
     context.workers = probe.start(probe.allRanks(), {});
     readHostsAndRanks(probe, context.workers);
     NetworkCheck(probe).run();
+    if (probe.plan().onlyFabric() && probe.evidence().incidents.empty()) return {Outcome::Pass};
     // No CUDA context is made before we know that the GPUs are ours to use.
     if (diagnosis::mayUseGpus(probe.evidence())) {
       probe.openGpus(context.workers, key());

@@ -1,0 +1,253 @@
+// What raw RDMA shows, and which card NCCL's own errors point to.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "diagnosis/detector.hpp"
+#include "diagnosis/fabric_faults.hpp"
+#include "diagnosis/fabric_wording.hpp"
+#include "diagnosis/failure.hpp"
+#include "model/wording.hpp"
+#include "schema/fabric.hpp"
+
+namespace ncclprobe::diagnosis {
+namespace {
+
+constexpr size_t kMostCardsNamed = 256;
+
+CauseId causeOfFault(const FabricFault& fault) {
+  switch (fault.kind) {
+    case FabricFaultKind::LosesLargePackets:
+      return "mtu-mismatch";
+    case FabricFaultKind::WrongGid:
+      return "roce-gid";
+    case FabricFaultKind::WrongClass:
+      return "bad-setting";
+    case FabricFaultKind::LockedMemory:
+      return "locked-memory";
+    case FabricFaultKind::NoDevices:
+      return "nic-skipped";
+    case FabricFaultKind::GpuMemory:
+      return "gpudirect-broken";
+    case FabricFaultKind::Slow:
+      return "nic-slow";
+    case FabricFaultKind::Noisy:
+    case FabricFaultKind::Transient:
+      return "ib-link";
+    default:
+      return fault.extent == Extent::Card ? "nic-broken"_cause : "path-broken"_cause;
+  }
+}
+
+std::string fixOf(const FaultGroup& group) {
+  const FabricFault& fault = group.first;
+  const std::string hosts = describeList(group.hosts);
+  switch (fault.kind) {
+    case FabricFaultKind::Miscabled:
+      return "move its cable to the switch of its own rail";
+    case FabricFaultKind::WrongGid:
+      return fmt::format("set NCCL_IB_GID_INDEX={} on {}", fault.working_gid, hosts);
+    case FabricFaultKind::WrongClass:
+      return "correct NCCL_IB_PKEY, NCCL_IB_SL and NCCL_IB_TC; ask the network's admin which values it carries";
+    case FabricFaultKind::LockedMemory:
+      return fmt::format(
+          "raise the limit on {}: ulimit -l unlimited for the ranks, --ulimit memlock=-1 in Docker, or "
+          "LimitMEMLOCK=infinity for slurmd",
+          hosts);
+    case FabricFaultKind::Unusable:
+      return "check that the port has the index in NCCL_IB_PKEY, and look for the driver's errors in dmesg";
+    case FabricFaultKind::NoDevices:
+      return fmt::format("on {}, pass /dev/infiniband into the container, and install libibverbs and its providers",
+                         hosts);
+    case FabricFaultKind::Noisy:
+    case FabricFaultKind::Transient:
+      return "run again with --stages fabric --repeat 20; if it comes back, check that link's cable and switch port";
+    default:
+      break;
+  }
+  if (causeOfFault(fault) == "nic-broken"_cause) return "check the card, its cable and its switch port (ibstat, dmesg)";
+  if (causeOfFault(fault) != "path-broken"_cause) return std::string(causeOfFault(fault)->fix);
+  if (fault.extent == Extent::Path) return "each end works with others, so check the switches and routes between them";
+  return group.hosts.size() == 2
+             ? "run again with a third host to find the end that fails, or check both cards' cables"
+             : "check that rail's switches and routes; if it is not for NCCL, leave it out with NCCL_IB_HCA";
+}
+
+/// Says what the retries showed, and why this part is the one.
+std::vector<std::string> evidenceOf(const Evidence& evidence, const FabricResult& result, const FaultGroup& group) {
+  const FabricFault& fault = group.first;
+  std::vector<std::string> lines{fault.detail};
+  if (fault.kind == FabricFaultKind::LosesLargePackets) {
+    lines.push_back(fault.working_mtu > 0 ? fmt::format("the same writes pass with an MTU of {}", fault.working_mtu)
+                                          : "they fail with every lower MTU too");
+  }
+  if (fault.kind == FabricFaultKind::WrongGid)
+    lines.push_back(fmt::format("they pass with index {}", fault.working_gid));
+  if (fault.kind == FabricFaultKind::WrongClass) lines.emplace_back("they pass with the default partition and class");
+  if (fault.kind == FabricFaultKind::GpuMemory) lines.emplace_back("the same card moves host memory correctly");
+  if (fault.kind == FabricFaultKind::LockedMemory) {
+    const auto rank = std::ranges::find(evidence.ranks, group.hosts.front(), &RankFacts::host);
+    const int64_t limit =
+        rank == evidence.ranks.end() ? kUnlimited : rank->identity.process.locked_bytes.value_or(kUnlimited);
+    if (limit != kUnlimited) lines.push_back(fmt::format("rank {} may lock {}", rank->rank, formatSize(limit)));
+  }
+  if (fault.extent == Extent::Card && fault.partners > 0) {
+    const auto others = std::ranges::count_if(result.cards, [&](const CardResult& card) {
+      return card.nic.host == group.hosts.front() && card.outcome == Outcome::Pass;
+    });
+    lines.push_back(fmt::format(
+        "that shows with {}{}{}", counted(fault.partners, "partner"),
+        fault.confidence == Confidence::Proven ? ", which work with each other" : "",
+        others > 0 ? fmt::format("; {} of {} passed", counted(others, "other card"), group.hosts.front()) : ""));
+  }
+  if (fault.extent == Extent::Rail && group.hosts.size() == 2)
+    lines.emplace_back("with two hosts, it cannot be told which end is at fault");
+  if (fault.extent == Extent::Path && result.faults_left_out > 0)
+    lines.push_back(counted(result.faults_left_out, "further bad path") + " went uncounted");
+  if (fault.spare) lines.emplace_back("NCCL may not use this, so it matters only if NCCL fails");
+  return lines;
+}
+
+/// Says how NCCL did, with the fault and without the hosts that have one.
+void addTrials(const Evidence& evidence, Candidate& finding) {
+  const Trial* failure = evidence.firstFailure();
+  if (failure == nullptr) {
+    if (collectivesPassed(evidence) && evidence.hosts.size() > 1)
+      finding.evidence.emplace_back("NCCL passed all the same, but a job with other hosts or calls may meet it");
+    return;
+  }
+  const bool followed = evidence.search && evidence.search->followed_fabric;
+  if (finding.confidence != Confidence::Proven && !followed) finding.explains = symptomOf(failure->outcome);
+  for (const Remainder& rest : followed ? evidence.search->remainders : std::vector<Remainder>{}) {
+    const std::vector<std::string> kept = evidence.hostsOf(rest.trial.spec.ranks);
+    std::vector<std::string> out = evidence.hostsOf(failure->spec.ranks);
+    std::erase_if(out, [&](const std::string& host) { return std::ranges::count(kept, host) > 0; });
+    if (!finding.hosts.empty()) finding.fix = fmt::format("leave {} out for now; {}", describeList(out), finding.fix);
+    const bool timed = rest.trial.busbw && ranksSharingGpus(evidence.ranks).empty();
+    finding.evidence.insert(finding.evidence.begin() + 1,
+                            fmt::format("without {}, NCCL passed{}", describeList(out),
+                                        timed ? fmt::format(" at {:.2f} GB/s", rest.trial.busbw.value_or(0)) : ""));
+  }
+  for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
+}
+
+Candidate findingOfGroup(const Evidence& evidence, const FabricResult& result, const FaultGroup& group) {
+  const FabricFault& fault = group.first;
+  Candidate finding{.id = causeOfFault(fault),
+                    .severity = group.severity,
+                    .confidence = fault.confidence,
+                    .title = describe(group),
+                    .fix = fixOf(group),
+                    .evidence = evidenceOf(evidence, result, group),
+                    .basis = Basis::Subsets};
+  if (fault.kind == FabricFaultKind::Unusable) finding.confidence = Confidence::Likely;
+  if (fault.spare && group.severity == Severity::Error) {
+    const Workaround* cure = curedBy(evidence, fault.kind == FabricFaultKind::GpuMemory ? "gdr-off" : "hca");
+    finding.confidence = cure != nullptr ? std::max(cure->confidence, fault.confidence) : Confidence::Suspect;
+  }
+  // Whole rails, and many paths, point to the switches. No host is at fault for them.
+  if (fault.extent == Extent::Card || group.hosts.size() == 2 || fault.kind == FabricFaultKind::WrongGid)
+    finding.hosts = group.hosts;
+  if (fault.extent == Extent::Card) {
+    finding.nics = group.nics;
+    finding.nics.resize(std::min(group.nics.size(), kMostCardsNamed));
+    if (group.hosts.size() < evidence.hosts.size() && finding.id != "bad-setting"_cause) finding.scope = Scope::Host;
+  } else {
+    if (group.hosts.size() == 2) finding.nics = group.nics;
+    if ((*finding.id)->scope != Scope::Config) finding.scope = Scope::Fabric;
+  }
+  if (group.severity == Severity::Error) addTrials(evidence, finding);
+  return finding;
+}
+
+Candidate railsApart(const Evidence& evidence) {
+  Candidate finding = note("only cards on the same rail reach each other");
+  finding.id = "rails-not-routed"_cause;
+  const Workaround* cure = curedBy(evidence, "cross-nic-off");
+  if (cure == nullptr) return finding;
+  return {.id = "roce-rail"_cause,
+          .confidence = cure->confidence,
+          .title = "NCCL crosses between rails that do not reach each other",
+          .evidence = describeFailureAndCure(evidence),
+          .basis = Basis::Subsets};
+}
+
+Candidates coverageOfFabric(const Evidence& evidence, const FabricResult& result) {
+  Candidates notes;
+  const size_t pairs = pairsAmong(evidence.hosts.size());
+  if (!result.not_tested.empty()) {
+    Candidate& finding = notes.emplace_back(note("the network was not tested below NCCL: " + result.not_tested));
+    finding.untested = evidence.plan && evidence.plan->onlyFabric();
+    if (finding.untested) {
+      finding.severity = Severity::Warning;
+      finding.fix = "run it on hosts with InfiniBand or RoCE, or without --stages, so that NCCL tests the network";
+    }
+    return notes;
+  }
+  if (result.host_pairs < pairs && result.silent_hosts.empty()) {
+    notes.push_back(note(fmt::format("raw RDMA was tested between {} of the {} pairs of hosts ({}%)", result.host_pairs,
+                                     pairs, 100 * result.host_pairs / pairs)));
+  }
+  std::vector<std::string> untested;
+  for (const CardResult& card : result.cards) {
+    if (card.outcome == Outcome::NotApplicable) untested.push_back(describeNic(card.nic) + ": " + card.note);
+  }
+  if (!result.silent_hosts.empty()) {
+    notes.push_back(warning("a worker died or froze in the raw RDMA test, on " + describeList(result.silent_hosts)));
+    notes.back().fix = "look for the RDMA driver's errors in dmesg there, and run it again";
+  } else if (!untested.empty()) {
+    notes.push_back(
+        note(fmt::format("{} went untested ({})", counted(untested.size(), "RDMA card"), describeList(untested, 1)),
+             {describeList(untested, 8)}));
+    notes.back().fix = "none needed if your job does not use them";
+  }
+  const auto direct = [](const std::string& transport) { return contains(transport, "GDRDMA"); };
+  if (collectivesPassed(evidence) && evidence.hosts.size() > 1 &&
+      std::ranges::any_of(evidence.trials.front().transports, direct) &&
+      std::ranges::none_of(result.cards, [](const CardResult& card) { return card.gpu_memory.has_value(); })) {
+    notes.push_back(note("the cards were given GPU memory only by NCCL, and not in the raw test"));
+    notes.back().fix = "none needed while NCCL passes";
+  }
+  return notes;
+}
+
+Candidates rawRdma(const Evidence& evidence) {
+  const auto result = stageResult<FabricResult>(evidence);
+  if (!result) return {};
+  Candidates findings = coverageOfFabric(evidence, *result);
+  for (const FaultGroup& group : groupFaults(evidence, *result))
+    findings.push_back(findingOfGroup(evidence, *result, group));
+  if (result->rails_apart) findings.push_back(railsApart(evidence));
+  return findings;
+}
+
+/// Subsets have singled out a host, and all of that host's own RDMA errors name one card.
+Candidates cardOfCulprit(const Evidence& evidence) {
+  Candidates findings;
+  for (const Culprit& culprit : evidence.search ? evidence.search->culprits : std::vector<Culprit>{}) {
+    if (!culprit.named() || culprit.hosts.size() != 1 || culprit.usual_busbw > 0) continue;
+    const auto card = cardInWarnings(evidence, evidence.trials, culprit.hosts.front());
+    if (!card) continue;
+    const Workaround* cure = curedBy(evidence, "hca");
+    const bool spared = cure != nullptr && cure->change.settings.empty() && cure->change.per_host.size() == 1 &&
+                        cure->change.per_host.contains(card->host);
+    Candidate finding{.confidence = spared ? std::max(cure->confidence, culprit.confidence)
+                                           : std::max(Confidence::Likely, culprit.confidence),
+                      .title = fmt::format("network card {} fails under NCCL", describeNic(*card)),
+                      .evidence = describeFailureAndCure(evidence),
+                      .hosts = culprit.hosts,
+                      .nics = {*card},
+                      .basis = Basis::Subsets};
+    finding.explains = culprit.kind == CulpritKind::Host ? "host-at-fault"_cause : "gpu-at-fault"_cause;
+    finding.evidence.insert(finding.evidence.begin(),
+                            "NCCL fails only with that host, whose errors all name that card");
+    findings.push_back(std::move(finding));
+  }
+  return findings;
+}
+
+}  // namespace
+
+Detectors fabricDetectors() { return {{"fabric-untested", rawRdma}, {"nic-broken", cardOfCulprit}}; }
+
+}  // namespace ncclprobe::diagnosis

@@ -19,3 +19,9 @@ target_link_libraries(large_job PRIVATE model_cluster ncclprobe_repro ncclprobe_
 
 add_executable(many_hosts many_hosts.cpp)
 target_link_libraries(many_hosts PRIVATE ncclprobe_repro ncclprobe_inventory ncclprobe_report)
+
+add_library(model_fabric STATIC fabric/model_fabric.cpp)
+target_link_libraries(model_fabric PUBLIC ncclprobe_repro ncclprobe_simulator)
+
+add_executable(fabric_scale fabric_scale.cpp)
+target_link_libraries(fabric_scale PRIVATE model_fabric)

@@ -43,8 +43,7 @@ static_assert(kFaultWords.size() == namesOf(FabricFaultKind{}).size());
 std::string describeDevices(const std::vector<Nic>& nics) {
   std::set<std::string> devices;
   for (const Nic& nic : nics) devices.insert(nic.device);
-  return devices.size() > 2 ? counted(devices.size(), "card") + " each"
-                            : describeList({devices.begin(), devices.end()});
+  return devices.size() > 2 ? counted(nics.size(), "card") : describeList({devices.begin(), devices.end()});
 }
 
 std::string describePlace(const FaultGroup& group) {

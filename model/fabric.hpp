@@ -87,6 +87,9 @@ struct FabricResult {
 /// Whether data did not get through, as opposed to getting through badly or after a retry.
 inline bool stopsTraffic(const FabricFault& fault) { return fault.kind < FabricFaultKind::Slow; }
 
+/// The outcome of the stage. Spare cards have no part in it.
+Outcome outcomeOf(const FabricResult& result);
+
 inline size_t pairsAmong(size_t hosts) { return hosts * (hosts - 1) / 2; }
 
 }  // namespace ncclprobe

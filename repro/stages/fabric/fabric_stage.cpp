@@ -46,17 +46,6 @@ std::string whyNoCards(const Evidence& evidence) {
                                   : "no two hosts show an InfiniBand or RoCE port";
 }
 
-Outcome outcomeOfCards(const FabricResult& result) {
-  Outcome outcome = result.not_tested.empty() ? Outcome::Pass : Outcome::NotApplicable;
-  for (const FabricFault& fault : result.faults) {
-    if (fault.spare) continue;
-    if (fault.kind == FabricFaultKind::Corrupting) return Outcome::Corrupt;
-    if (stopsTraffic(fault)) outcome = Outcome::Error;
-    if (fault.kind == FabricFaultKind::Slow && !isFailure(outcome)) outcome = Outcome::Slow;
-  }
-  return outcome;
-}
-
 class FabricStage final : public ProbeStage {
  public:
   explicit FabricStage(FabricTasks tasks) : tasks_(std::move(tasks)) {}
@@ -128,7 +117,7 @@ class FabricStage final : public ProbeStage {
   }
 
   static StageResult resultOf(const Evidence& evidence, const FabricResult& result) {
-    return {outcomeOfCards(result), diagnosis::summarize(evidence, result), encode(result)};
+    return {outcomeOf(result), diagnosis::summarize(evidence, result), encode(result)};
   }
 
   /// A rank whose worker is lost here gets a new one for the stages that follow.

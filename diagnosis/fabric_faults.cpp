@@ -35,7 +35,9 @@ Severity severityOf(const Evidence& evidence, const FabricFault& fault) {
   if (!alone && ncclAvoidsRdma(evidence)) return Severity::Info;
   if (fault.spare) {
     const Trial* failure = alone ? nullptr : evidence.firstFailure();
-    return failure != nullptr && failedOverRdma(*failure) && stopsTraffic(fault) ? Severity::Error : Severity::Info;
+    if (failure != nullptr && failedOverRdma(*failure) && stopsTraffic(fault)) return Severity::Error;
+    // A part that fails where its like work is broken, whatever it is for.
+    return standsAlone(fault) ? Severity::Warning : Severity::Info;
   }
   if (fault.kind == FabricFaultKind::Transient && fault.extent == Extent::Path) return Severity::Info;
   if (!stopsTraffic(fault)) return Severity::Warning;

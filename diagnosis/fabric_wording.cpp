@@ -22,6 +22,9 @@ struct FaultWords {
 /// They are in the order of FabricFaultKind.
 constexpr auto kFaultWords = std::to_array<FaultWords>({
     {"drops all traffic", "drop all traffic", "RDMA traffic is lost"},
+    {"drops traffic under load", "drop traffic under load", "RDMA traffic is lost under load"},
+    {"ends its writes with an error", "end their writes with an error", "RDMA writes end with an error"},
+    {"has no route to its partners", "have no route to their partners", "RDMA finds no route"},
     {"corrupts data", "corrupt data", "RDMA corrupts data"},
     {"lost its link during the test", "lost their links during the test"},
     {"is cabled to another rail", "are cabled to other rails"},
@@ -52,7 +55,7 @@ std::string describePlace(const FaultGroup& group) {
   const std::string over = ", over " + describeDevices(group.nics);
   if (group.hosts.size() == 2) return join(group.hosts, " and ") + over;
   if (group.first.extent == Extent::Path) return fmt::format("{} pairs of hosts{}", group.host_pairs, over);
-  return fmt::format("all {} hosts{}", group.hosts.size(), over);
+  return fmt::format("{} hosts{}", group.hosts.size(), over);
 }
 
 void absorbFault(FaultGroup& group, const FabricFault& fault) {
@@ -99,6 +102,8 @@ std::string describe(const FaultGroup& group) {
   if (fault.kind == FabricFaultKind::LockedMemory) return "RDMA cannot lock memory on " + describeList(group.hosts);
   if (fault.kind == FabricFaultKind::Dead && fault.confidence != Confidence::Proven)
     words = {"drops traffic", "drop traffic"};
+  if (fault.kind == FabricFaultKind::WrongGid && fault.working_gid < 0)
+    words = {"has no address that its partners can reach", "have no address that their partners can reach"};
   if (group.nics.size() == 1) return fmt::format("network card {} {}", describeNic(group.nics.front()), words.one);
   if (group.hosts.size() == 1 && group.nics.size() == 2)
     return fmt::format("network cards {} on {} {}", describeDevices(group.nics), group.hosts.front(), words.several);

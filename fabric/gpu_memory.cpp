@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t kGpuPageBytes = 2 << 20;  // CUDA gives such an allocation pages of its own.
 constexpr size_t kCopiedBytes = 128 << 10;
+constexpr Seconds kLatestArrival{0.02};
 
 /// Memory as a card sees it.
 struct Registered {
@@ -59,7 +60,7 @@ void copyToHost(Loopback& loopback, const Registered& to, const Registered& from
     collectives::verifyOnHost(to.start, 0, pattern, mismatch);
     return !mismatch;
   };
-  waitUntil(arrived, Seconds(0.02));
+  waitUntil(arrived, kLatestArrival);
   expectRight(mismatch, what);
 }
 
@@ -70,12 +71,13 @@ void awaitGpu(collectives::Device& gpu) {
 
 }  // namespace
 
-PortState testGpuMemory(const Port& port, const QueuePairSetup& setup, collectives::Device& gpu, bool peermem,
+PortState testGpuMemory(const Port& port, const QueuePairSetup& setup, collectives::Device& gpu, GpuDirectUse use,
                         uint64_t seed) {
   if (!gpu.supportsGpuDirect()) return {};
   const collectives::Memory gpuBytes = gpu.allocate(kGpuPageBytes);
-  const Descriptor dmaBuf = port.takesDmaBuf() ? gpu.exportDmaBuf(gpuBytes.get(), kGpuPageBytes) : Descriptor();
-  if (!dmaBuf && !peermem) return {};
+  const Descriptor dmaBuf =
+      use.dma_buf && port.takesDmaBuf() ? gpu.exportDmaBuf(gpuBytes.get(), kGpuPageBytes) : Descriptor();
+  if (!dmaBuf && !use.peermem) return {};
 
   const auto pattern = patternOf(seed, kCopiedBytes);
   std::vector<std::byte> sent(kCopiedBytes);
@@ -97,7 +99,8 @@ PortState testGpuMemory(const Port& port, const QueuePairSetup& setup, collectiv
     // The card's read cannot overtake its write, so the data is in place when the GPU looks.
     std::optional<Error> readFailure;
     try {
-      copyToHost(loopback, target, onGpu, pattern, "from GPU memory");
+      use.reads ? copyToHost(loopback, target, onGpu, pattern, "from GPU memory")
+                : std::this_thread::sleep_for(kLatestArrival);
     } catch (const Error& error) {
       readFailure = error;
     }

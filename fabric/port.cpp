@@ -46,6 +46,11 @@ Port::Port(const Verbs& verbs, const Nic& nic, bool relaxedOrdering)
   if (relaxedOrdering && verbs.regMrIova2 != nullptr) access_ |= IBV_ACCESS_RELAXED_ORDERING;
 }
 
+int Port::numaNode() const {
+  int node = 0;
+  return std::ifstream(std::filesystem::path(context_->device->ibdev_path) / "device/numa_node") >> node ? node : -1;
+}
+
 ibv_gid Port::gid(int index) const {
   ibv_gid gid{};
   const bool listed = index >= 0 && index < attributes_.gid_tbl_len;

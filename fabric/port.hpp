@@ -18,6 +18,8 @@ class Port {
   [[nodiscard]] bool roce() const { return attributes_.link_layer == IBV_LINK_LAYER_ETHERNET; }
   [[nodiscard]] int mtu() const { return 128 << attributes_.active_mtu; }
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
+  /// It is -1 if unknown.
+  [[nodiscard]] int numaNode() const;
   /// An entry that is missing or empty is all zeros.
   [[nodiscard]] ibv_gid gid(int index) const;
 

@@ -7,7 +7,6 @@ namespace {
 
 constexpr uint8_t kAckTimeout = 14;  // 67 ms for each of 8 tries.
 constexpr uint8_t kRetries = 7;
-constexpr int kRoutableGidIndex = 1;
 
 /// An InfiniBand GID has the LID for use across routers in bytes 4 and 5, and its subnet in 6 and 7.
 uint16_t wordOf(const ibv_gid& gid, size_t at) { return static_cast<uint16_t>(gid.raw[at] << 8 | gid.raw[at + 1]); }
@@ -15,8 +14,7 @@ uint16_t floatingLid(const ibv_gid& gid) { return wordOf(gid, 4); }
 uint16_t subnet(const ibv_gid& gid) { return wordOf(gid, 6); }
 
 int gidIndexFor(const Port& port, const QueuePairSetup& setup) {
-  if (port.roce()) return setup.gid_index;
-  return floatingLid(port.gid(kRoutableGidIndex)) != 0 ? kRoutableGidIndex : 0;
+  return port.roce() || floatingLid(port.gid(setup.gid_index)) != 0 ? setup.gid_index : 0;
 }
 
 Handle<ibv_qp> createQueuePair(const Port& port, ibv_cq* completions) {

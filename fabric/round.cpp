@@ -45,10 +45,11 @@ void Round::create(const Port& port, size_t index, const FabricRequest& request,
   const size_t count = std::ranges::count(request.queue_pairs, index, &QueuePairSetup::port);
   if (count == 0) return;
   PortMemory& memory = memories_[index];
-  memory.bytes.resize((1 + count) * slotBytes());
-  std::byte* slot = memory.bytes.data();
+  const size_t bytes = (1 + count) * slotBytes();
+  memory.bytes = allocateNear(port.numaNode(), bytes);
+  std::byte* slot = memory.bytes.get();
   collectives::fillOnHost(slot, patternOf(request.seed + index, slotBytes()));
-  memory.region = port.registerMemory(slot, memory.bytes.size());
+  memory.region = port.registerMemory(slot, bytes);
   memory.completions = port.makeCompletionQueue(count * QueuePair::kDepth);
   for (size_t i = 0; i < ends_.size(); ++i) {
     if (request.queue_pairs[i].port != index) continue;
@@ -123,7 +124,7 @@ void Round::post(size_t index, bool large) {
   End& end = ends_[index];
   if (!end.queue_pair || !end.remote) return;
   const size_t offset = large ? kSmallWriteBytes : 0;
-  if (end.queue_pair->write(2 * index + (large ? 1 : 0), end.memory->bytes.data() + offset, end.memory->region->lkey,
+  if (end.queue_pair->write(2 * index + (large ? 1 : 0), end.memory->bytes.get() + offset, end.memory->region->lkey,
                             large ? largeBytes_ : kSmallWriteBytes, end.remote->target + offset, end.remote->key)) {
     ++end.outstanding;
   } else if (end.outstanding == 0 && end.result.status == 0) {

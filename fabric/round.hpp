@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "collectives/pattern.hpp"
+#include "fabric/card_memory.hpp"
 #include "fabric/queue_pair.hpp"
 
 namespace ncclprobe::fabric {
@@ -28,7 +29,7 @@ class Round {
   /// It holds what the port sends, and then a slot for each queue pair to receive in. Each has a small and a large
   /// part.
   struct PortMemory {
-    std::vector<std::byte> bytes;
+    CardMemory bytes;
     Handle<ibv_mr> region{nullptr, nullptr};
     Handle<ibv_cq> completions{nullptr, nullptr};
   };

@@ -66,7 +66,8 @@ class Cards {
     FabricReply reply{.ports = std::vector<PortState>(openPorts(request).size())};
     for (size_t i = 0; i < ports_.size(); ++i) {
       if (ports_[i])
-        reply.ports[i] = testGpuMemory(*ports_[i], request.queue_pairs.at(i), gpu_, request.peermem, request.seed + i);
+        reply.ports[i] =
+            testGpuMemory(*ports_[i], request.queue_pairs.at(i), gpu_, request.gpu_direct, request.seed + i);
     }
     ports_.clear();
     return reply;

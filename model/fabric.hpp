@@ -34,6 +34,9 @@ struct CardResult {
 
 enum class FabricFaultKind {
   Dead,
+  FailsUnderLoad,  ///< It loses only writes that are far larger than a packet.
+  Erring,          ///< Its writes end with an error of a card's own, and not for want of an answer.
+  Unrouted,        ///< Its queue pairs cannot be connected, so it sent nothing.
   Corrupting,
   Flapping,
   Miscabled,
@@ -48,8 +51,9 @@ enum class FabricFaultKind {
   Noisy,      ///< Its error counters grew.
   Transient,  ///< It failed once, and passed every retry.
 };
-NCCLPROBE_NAMES(FabricFaultKind, "dead", "corrupting", "flapping", "miscabled", "loses-large-packets", "wrong-gid",
-                "wrong-class", "locked-memory", "unusable", "no-devices", "gpu-memory", "slow", "noisy", "transient");
+NCCLPROBE_NAMES(FabricFaultKind, "dead", "fails-under-load", "erring", "unrouted", "corrupting", "flapping",
+                "miscabled", "loses-large-packets", "wrong-gid", "wrong-class", "locked-memory", "unusable",
+                "no-devices", "gpu-memory", "slow", "noisy", "transient");
 
 enum class Extent {
   Card,  ///< One card. Its partners work with others.
@@ -64,10 +68,11 @@ struct FabricFault {
   std::vector<Nic> nics;
   Confidence confidence = Confidence::Proven;
   int partners = 0;      ///< With how many cards it showed.
+  int witnesses = 0;     ///< How many of those work with other cards.
   std::string detail;    ///< What was seen, in words.
   bool spare = false;    ///< NCCL may well do without these cards, or without this use of them.
   int working_mtu = 0;   ///< The largest MTU that passed, or 0.
-  int working_gid = -1;  ///< The GID index of the first card that passed.
+  int working_gid = -1;  ///< The GID index of the first card that passed, if one did.
 };
 
 struct FabricResult {

@@ -32,7 +32,7 @@ inline constexpr uint64_t kTimedWriteBytes = 512 << 10;
 
 struct QueuePairSetup {
   size_t port = 0;    ///< Its place among the ports of Open.
-  int gid_index = 0;  ///< RoCE only.
+  int gid_index = 0;  ///< Over InfiniBand, it counts only if that GID can be routed.
   int pkey_index = 0;
 };
 
@@ -53,12 +53,19 @@ struct Route {
   int traffic_class = 0;
 };
 
+/// The ways in which NCCL may use GPU memory.
+struct GpuDirectUse {
+  bool dma_buf = true;
+  bool peermem = false;  ///< The kernel module is loaded.
+  bool reads = true;     ///< A card may send from GPU memory too.
+};
+
 /// A member's comment names the tasks that read it.
 struct FabricRequest {
   FabricTask task = FabricTask::Open;
   std::vector<Nic> ports;                    ///< Open, GpuMemory
   bool relaxed_ordering = true;              ///< Open, GpuMemory
-  bool peermem = false;                      ///< GpuMemory: the kernel module is loaded.
+  GpuDirectUse gpu_direct;                   ///< GpuMemory
   std::vector<QueuePairSetup> queue_pairs;   ///< Create. GpuMemory: one for each port.
   uint64_t bytes = 0;                        ///< Create: the large size.
   uint64_t seed = 0;                         ///< Create, GpuMemory

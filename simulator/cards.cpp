@@ -34,7 +34,8 @@ class SimulatedCards {
 
  private:
   void open(const FabricRequest& request, FabricReply& reply) {
-    reply.machine = cluster_.host_name;
+    // The modelled rate is not that of a recorded machine's ports, so such hosts say that they share a machine.
+    reply.machine = cluster_.spec.machine.value_or(cluster_.host_name);
     numbers_.clear();
     for (const Nic& nic : request.ports) {
       numbers_.push_back(parseNumber<int>(nic.device.substr(nic.device.rfind('_') + 1)).value_or(0) % kMostCards);

@@ -22,15 +22,18 @@ Candidates linksUntested(const Evidence& evidence) {
   const bool withinHosts = copiedAll || hosts == evidence.ranks.size();
   const FabricResult fabric = stageResult<FabricResult>(evidence).value_or(FabricResult{});
   const size_t pairs = std::max(fabric.host_pairs_by_nccl, ncclAvoidsRdma(evidence) ? 0 : fabric.host_pairs);
-  if (withinHosts && pairs == pairsAmong(hosts)) return {};
-  if (withinHosts && fabric.host_pairs_by_nccl > 0) {
+  const bool allHostPairs = pairs == pairsAmong(hosts);
+  if (withinHosts && allHostPairs && (hosts == 1 || hosts == evidence.ranks.size())) return {};
+  if (withinHosts && !allHostPairs && fabric.host_pairs_by_nccl > 0) {
     Candidate finding =
         note(fmt::format("NCCL was tested between {} of the {} pairs of hosts", pairs, pairsAmong(hosts)));
     finding.fix = "add --all-pairs";
     return {finding};
   }
   return {note(fmt::format("{} were tested only where NCCL's ring or tree uses them",
-                           withinHosts ? "paths between hosts" : "paths between GPUs"))};
+                           !withinHosts   ? "paths between GPUs"
+                           : allHostPairs ? "paths between the GPUs of different hosts"
+                                          : "paths between hosts"))};
 }
 
 Candidates stagesSkipped(const Evidence& evidence) {

@@ -39,14 +39,46 @@ CauseId causeOfFault(const FabricFault& fault) {
   }
 }
 
-std::string fixOf(const FaultGroup& group) {
+/// One variable serves all cards of a host, so an index is of use only if it is the same kind of GID on each.
+bool indexSuitsAll(const Evidence& evidence, const FaultGroup& group) {
+  std::optional<Gid> first;
+  for (const HostFacts& host : evidence.hosts) {
+    if (std::ranges::count(group.hosts, host.name) == 0) continue;
+    for (const IbPort& port : host.rdma.ports) {
+      if (port.gids.empty()) continue;
+      const auto gid = std::ranges::find(port.gids, group.first.working_gid, &Gid::index);
+      if (gid == port.gids.end() || !gid->sameKindAs(first.value_or(*gid))) return false;
+      first = *gid;
+    }
+  }
+  return true;
+}
+
+std::string gidFix(const Evidence& evidence, const FaultGroup& group) {
+  const std::string hosts = describeList(group.hosts);
+  if (group.first.working_gid < 0)
+    return "give its network interface an IP address like its partners' (ip addr, show_gids)";
+  if (indexSuitsAll(evidence, group))
+    return fmt::format("set NCCL_IB_GID_INDEX={} on {}", group.first.working_gid, hosts);
+  return fmt::format(
+      "no one index suits all cards on {}; unset NCCL_IB_GID_INDEX, so that NCCL 2.21 or later chooses "
+      "for each, and give it NCCL_IB_ADDR_RANGE if it chooses wrongly",
+      hosts);
+}
+
+std::string fixOf(const Evidence& evidence, const FaultGroup& group) {
   const FabricFault& fault = group.first;
   const std::string hosts = describeList(group.hosts);
   switch (fault.kind) {
     case FabricFaultKind::Miscabled:
       return "move its cable to the switch of its own rail";
     case FabricFaultKind::WrongGid:
-      return fmt::format("set NCCL_IB_GID_INDEX={} on {}", fault.working_gid, hosts);
+      return gidFix(evidence, group);
+    case FabricFaultKind::Unrouted:
+      return "check the IP addresses, VLANs and routes of these cards (ping from one to another), and then their "
+             "cables";
+    case FabricFaultKind::Erring:
+      return "look for the RDMA driver's and the IOMMU's errors in dmesg, and compare the firmware with another host's";
     case FabricFaultKind::WrongClass:
       return "correct NCCL_IB_PKEY, NCCL_IB_SL and NCCL_IB_TC; ask the network's admin which values it carries";
     case FabricFaultKind::LockedMemory:
@@ -81,7 +113,7 @@ std::vector<std::string> evidenceOf(const Evidence& evidence, const FabricResult
     lines.push_back(fault.working_mtu > 0 ? fmt::format("the same writes pass with an MTU of {}", fault.working_mtu)
                                           : "they fail with every lower MTU too");
   }
-  if (fault.kind == FabricFaultKind::WrongGid)
+  if (fault.kind == FabricFaultKind::WrongGid && fault.working_gid >= 0)
     lines.push_back(fmt::format("they pass with index {}", fault.working_gid));
   if (fault.kind == FabricFaultKind::WrongClass) lines.emplace_back("they pass with the default partition and class");
   if (fault.kind == FabricFaultKind::GpuMemory) lines.emplace_back("the same card moves host memory correctly");
@@ -97,14 +129,15 @@ std::vector<std::string> evidenceOf(const Evidence& evidence, const FabricResult
     });
     lines.push_back(fmt::format(
         "that shows with {}{}{}", counted(fault.partners, "partner"),
-        fault.confidence == Confidence::Proven ? ", which work with each other" : "",
+        fault.witnesses == fault.partners ? ", which work with others"
+                                          : fmt::format(", of which {} work with others", fault.witnesses),
         others > 0 ? fmt::format("; {} of {} passed", counted(others, "other card"), group.hosts.front()) : ""));
   }
   if (fault.extent == Extent::Rail && group.hosts.size() == 2)
     lines.emplace_back("with two hosts, it cannot be told which end is at fault");
   if (fault.extent == Extent::Path && result.faults_left_out > 0)
     lines.push_back(counted(result.faults_left_out, "further bad path") + " went uncounted");
-  if (fault.spare) lines.emplace_back("NCCL may not use this, so it matters only if NCCL fails");
+  if (fault.spare) lines.emplace_back("NCCL may not use these cards in this way");
   return lines;
 }
 
@@ -137,7 +170,7 @@ Candidate findingOfGroup(const Evidence& evidence, const FabricResult& result, c
                     .severity = group.severity,
                     .confidence = fault.confidence,
                     .title = describe(group),
-                    .fix = fixOf(group),
+                    .fix = fixOf(evidence, group),
                     .evidence = evidenceOf(evidence, result, group),
                     .basis = Basis::Subsets};
   if (fault.kind == FabricFaultKind::Unusable) finding.confidence = Confidence::Likely;
@@ -148,6 +181,8 @@ Candidate findingOfGroup(const Evidence& evidence, const FabricResult& result, c
   // Whole rails, and many paths, point to the switches. No host is at fault for them.
   if (fault.extent == Extent::Card || group.hosts.size() == 2 || fault.kind == FabricFaultKind::WrongGid)
     finding.hosts = group.hosts;
+  // A route that fails only some queue pairs may lie anywhere between the two.
+  if (fault.extent == Extent::Path && fault.confidence != Confidence::Proven) finding.hosts.clear();
   if (fault.extent == Extent::Card) {
     finding.nics = group.nics;
     finding.nics.resize(std::min(group.nics.size(), kMostCardsNamed));
@@ -176,6 +211,7 @@ Candidates coverageOfFabric(const Evidence& evidence, const FabricResult& result
   Candidates notes;
   const size_t pairs = pairsAmong(evidence.hosts.size());
   if (!result.not_tested.empty()) {
+    if (evidence.firstFailure() != nullptr) return {};  // The progress line has said so, and nothing passed.
     Candidate& finding = notes.emplace_back(note("the network was not tested below NCCL: " + result.not_tested));
     finding.untested = evidence.plan && evidence.plan->onlyFabric();
     if (finding.untested) {
@@ -187,6 +223,11 @@ Candidates coverageOfFabric(const Evidence& evidence, const FabricResult& result
   if (result.host_pairs < pairs && result.silent_hosts.empty()) {
     notes.push_back(note(fmt::format("raw RDMA was tested between {} of the {} pairs of hosts ({}%)", result.host_pairs,
                                      pairs, 100 * result.host_pairs / pairs)));
+  }
+  const auto offFirstRail = [](const CardResult& card) { return card.rail > 0; };
+  if (evidence.hosts.size() > 2 && !result.rails_apart && std::ranges::any_of(result.cards, offFirstRail)) {
+    notes.push_back(note("from one rail to another, raw RDMA was tested between only two pairs of hosts"));
+    notes.back().fix = "add --collectives allreduce,alltoall, which sends data between every two GPUs";
   }
   std::vector<std::string> untested;
   for (const CardResult& card : result.cards) {

@@ -142,17 +142,25 @@ bool gpusAreGone(const Charge& charge) {
   return std::cmp_less(answering, std::max(expected, host->gpus.size()));
 }
 
-/// A host whose cards are all silent may only be in the wrong partition or VLAN.
+/// A host whose cards are all silent may only be in the wrong partition or VLAN. Cards of several hosts that go silent
+/// on one rail may share a switch that is down.
 bool cardFailed(const Charge& charge) {
+  using enum FabricFaultKind;
   const FabricResult result = stageResult<FabricResult>(charge.report.evidence).value_or(FabricResult{});
   const bool othersWork = std::ranges::any_of(result.cards, [&](const CardResult& card) {
     return card.nic.host == charge.host && card.outcome == Outcome::Pass;
   });
+  const auto aloneOnRail = [&](const Nic& nic) {
+    const auto own = std::ranges::find(result.cards, nic, &CardResult::nic);
+    return own != result.cards.end() && std::ranges::none_of(result.cards, [&](const CardResult& card) {
+             return card.rail == own->rail && card.nic != nic && card.outcome == own->outcome;
+           });
+  };
   return std::ranges::any_of(result.faults, [&](const FabricFault& fault) {
-    const bool broken = fault.kind == FabricFaultKind::Corrupting || fault.kind == FabricFaultKind::Flapping ||
-                        (fault.kind == FabricFaultKind::Dead && othersWork);
+    const bool broken = fault.kind == Corrupting || fault.kind == Flapping ||
+                        ((fault.kind == Dead || fault.kind == FailsUnderLoad) && othersWork);
     return broken && fault.extent == Extent::Card && fault.confidence == Confidence::Proven && !fault.spare &&
-           !fault.nics.empty() && fault.nics.front().host == charge.host;
+           !fault.nics.empty() && fault.nics.front().host == charge.host && aloneOnRail(fault.nics.front());
   });
 }
 

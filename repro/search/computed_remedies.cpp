@@ -128,10 +128,7 @@ Remedies gidIndex(const Evidence& known) {
   if (std::ranges::none_of(known.ranks, changes)) return {};
   const bool replaces =
       std::ranges::any_of(known.ranks, [&](const RankFacts& rank) { return changes(rank) && rank.setting(key); });
-  return {
-      {.name = "gid-index",
-       .change = changeByHost(known, key, gids),
-       .caveat = replaces ? "this gives up your own NCCL_IB_GID_INDEX, and may put traffic on another subnet" : ""}};
+  return {{.name = "gid-index", .change = changeByHost(known, key, gids), .caveat = replaces ? kGivesUpGidIndex : ""}};
 }
 
 /// Leaves out each card in turn, on every host. Those that a warning names come first.

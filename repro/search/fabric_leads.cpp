@@ -57,8 +57,23 @@ std::optional<Remedy> remedyWithGids(const Evidence& known, const Faults& faults
   }
   if (indices.empty()) return std::nullopt;
   Remedy remedy = rdmaRemedy("gid-index", changeByHost(known, "NCCL_IB_GID_INDEX", indices));
-  if (known.ranks.front().setting("NCCL_IB_GID_INDEX"))
-    remedy.caveat = "this gives up your own NCCL_IB_GID_INDEX, and may put traffic on another subnet";
+  if (known.ranks.front().setting("NCCL_IB_GID_INDEX")) remedy.caveat = kGivesUpGidIndex;
+  return remedy;
+}
+
+/// With an index below zero, NCCL chooses one for each card.
+std::optional<Remedy> remedyWithoutGidIndex(const Evidence& known, const Faults& faults) {
+  const std::string key = "NCCL_IB_GID_INDEX";
+  auto given = valuesByHost(known, key);
+  std::map<std::string, std::string> values;
+  for (const FabricFault& fault : faults) {
+    for (const Nic& nic : fault.working_gid >= 0 ? fault.nics : std::vector<Nic>{}) {
+      if (!given[nic.host].contains("")) values[nic.host] = "-1";
+    }
+  }
+  if (values.empty()) return std::nullopt;
+  Remedy remedy = rdmaRemedy("gid-index", changeByHost(known, key, values));
+  remedy.caveat = kGivesUpGidIndex;
   return remedy;
 }
 
@@ -115,7 +130,9 @@ FabricLeads fabricLeads(const Evidence& known, const Trial& failure) {
     if (found != general.end()) leads.remedies.emplace_back(*found).avoids_seen_fault = true;
   };
 
-  if (auto remedy = remedyWithGids(known, faults)) leads.remedies.push_back(std::move(*remedy));
+  for (const auto& remedy : {remedyWithGids(known, faults), remedyWithoutGidIndex(known, faults)}) {
+    if (remedy) leads.remedies.push_back(*remedy);
+  }
   if (std::ranges::count(faults, FabricFaultKind::GpuMemory, &FabricFault::kind) > 0) addSwitch("gdr-off");
   for (Remedy& remedy : remediesWithoutCards(known, *result, faults)) leads.remedies.push_back(std::move(remedy));
   if (result->rails_apart && faults.empty()) addSwitch("cross-nic-off");

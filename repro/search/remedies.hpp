@@ -12,6 +12,9 @@ namespace ncclprobe::repro {
 
 using knowledge::Cost;
 
+inline constexpr const char* kGivesUpGidIndex =
+    "this gives up your own NCCL_IB_GID_INDEX, and may put traffic on another subnet";
+
 /// A change that may cure one failure. Most are made from a switch in knowledge/settings.cpp.
 struct Remedy {
   std::string_view name;

@@ -57,6 +57,11 @@ class RealVerbs(ProbeTest):
             run = self.raw(f"drop,{condition}", link="roce", cards=1, environment={variable: "7"})
             self.assert_verdict(run, "failed", "bad-setting")
 
+    def test_a_fault_that_was_found_stands_when_the_budget_ends(self):
+        run = self.raw("corrupt,host=1,nic=1;unrouted,cross-rail;drop,nic=0,after=1000000", "--budget", "4", cards=3)
+        self.assert_verdict(run, "failed")
+        self.assertIn([("node1", "mlx5_1")], [cards_of(finding) for finding in run.report["findings"]])
+
     def test_a_container_without_the_devices_is_named(self):
         run = self.raw("", options={1: ["no-devices"]})
         self.assert_verdict(run, "failed", "nic-skipped")
@@ -146,6 +151,13 @@ class SimulatedCards(ProbeTest):
         self.assert_verdict(run, "failed", "nic-broken")
         self.assertEqual(cards_of(run.finding), [("simhost2", "mlx5_1")])
         self.assertEqual(run.report["workaround"]["per_host"], {"simhost2": {"NCCL_IB_HCA": "^=mlx5_1"}})
+
+    def test_one_host_looks_at_its_own_ports_only_if_asked(self):
+        host = {"cluster": "hosts=1;cards=2", "ranks": 2}
+        self.assertNotIn("fabric", self.probe("corrupt,nic=1", **host).report["stages"])
+        run = self.probe("corrupt,nic=1", "--own-ports", **host)
+        self.assert_verdict(run, "failed", "nic-broken")
+        self.assertIn("mlx5_1 on simhost0", self.view(run, "drain-reason"))
 
     def test_a_worker_that_freezes_holds_nothing_up_and_is_not_blamed(self):
         run = self.probe("freeze,host=1,stage=fabric")

@@ -41,7 +41,7 @@ class SeveralFaults(ProbeTest):
     def test_a_pass_names_the_paths_and_the_speed_that_it_did_not_judge(self):
         run = self.simulate("hosts=4;corrupt,link=1-5", *QUICK, ranks=8)
         self.assertEqual(run.code, 0, run.output)
-        self.assertIn("paths between hosts were tested only where", run.stdout)
+        self.assertIn("paths between the GPUs of different hosts were tested only where", run.stdout)
         run = self.simulate("hosts=2;slow,link=1-2", *QUICK, ranks=4)
         self.assertIn("the speed of the network was not judged", run.stdout)
 

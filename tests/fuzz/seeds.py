@@ -158,6 +158,11 @@ def report():
     yield compact(small)
     yield compact({key: whole[key] for key in ("schema", "findings", "ranks", "hosts")} | {"links": whole["links"][:9]})
     yield compact({"schema": 1, "findings": [], "status": "healthy", "measurements": rows, "early_end": ended})
+    nics = [{"host": name, "device": "mlx5_0", "port": 1} for name in "ab"]
+    cards = [nic | {"rail": 0, "outcome": "error", "gbps": 1.5, "counters": {"link_downed": 1}} for nic in nics]
+    fabric = {"cards": cards, "faults": [{"kind": "dead", "scope": "path", "nics": nics}]}
+    results = {"stage_results": [{"stage": "fabric", "data": fabric}], "ranks": [{"rank": 0, "host": "a"}]}
+    yield compact({"schema": 1, "findings": [{"id": "nic-broken", "nics": nics, "hosts": ["a"]}]} | results)
     host = {"gpus": [{"pci": pci} for pci in ("0000:01:00.0", "0000:02:00.0")]}
     yield compact({"schema": 1, "findings": [], "hosts": [host], "incidents": [whole["trials"][0]["incident"] or {}]})
 

@@ -13,8 +13,8 @@ constexpr double kTimedSeconds = 0.04;
 constexpr double kShareOfPeersToRetime = 0.6;
 constexpr double kSlowShareOfPeers = 0.5;
 constexpr double kSlowShareOnOneMachine = 0.125;
-// Host memory on the far socket, or a PCIe link that two ports share, can halve a sound card's rate.
-constexpr double kSlowShareOfPort = 0.25;
+// A PCIe link that two ports share, or a busy switch, can halve the rate of a sound card, rail or path.
+constexpr double kGrossShare = 0.25;
 
 class CardTiming {
  public:
@@ -30,9 +30,10 @@ class CardTiming {
     const std::map<double, double> sideBySide = usualRates();
     for (int rail : rails) {
       const auto suspected = [&](CardId card) { return fallsShort(card, sideBySide, kShareOfPeersToRetime); };
-      if (std::ranges::none_of(cluster_.usableOn(rail), suspected)) continue;
+      if (std::ranges::none_of(cluster_.usableOn(rail), suspected) && slowPaths(rail).empty()) continue;
       timeRails({rail});
       judgeRail(rail);
+      judgePaths(rail);
     }
     return std::move(failures_);
   }
@@ -63,9 +64,39 @@ class CardTiming {
     }
     if (connection.delivery != Delivery::Arrived) return;
     for (size_t end : {0, 1}) {
-      double& best = cluster_.cards[connection.ends.at(end)].result.gbps;
-      best = std::max(best, connection.gbps);
+      CardResult& card = cluster_.cards[connection.ends.at(end)].result;
+      // A partner with a slower port says nothing about this card's speed.
+      if (cluster_.cards[connection.ends.at(1 - end)].result.gbits < card.gbits) continue;
+      card.gbps = std::max(card.gbps, connection.gbps);
       partners_[connection.ends.at(end)].insert(connection.ends.at(1 - end));
+    }
+    double& best = pathRates_[connection.ends];
+    best = std::max(best, connection.gbps);
+  }
+
+  [[nodiscard]] double share(double onSeveralMachines) const {
+    return cluster_.found.one_machine ? kSlowShareOnOneMachine : onSeveralMachines;
+  }
+
+  /// The paths that are far slower than both their ends are with another partner.
+  [[nodiscard]] std::vector<std::array<CardId, 2>> slowPaths(int rail) const {
+    std::vector<std::array<CardId, 2>> slow;
+    for (const auto& [ends, rate] : pathRates_) {
+      const double usual = std::min(cluster_.cards[ends[0]].result.gbps, cluster_.cards[ends[1]].result.gbps);
+      if (cluster_.railOf(ends[0]) == rail && rate < share(kGrossShare) * usual) slow.push_back(ends);
+    }
+    return slow;
+  }
+
+  void judgePaths(int rail) {
+    for (const std::array<CardId, 2>& ends : slowPaths(rail)) {
+      cluster_.blame(
+          {.kind = FabricFaultKind::Slow,
+           .extent = Extent::Path,
+           .confidence = Confidence::Likely,
+           .detail = fmt::format("raw RDMA writes reach {:.3g} GB/s at best, and {:.3g} with another partner",
+                                 pathRates_.at(ends), cluster_.cards[ends[0]].result.gbps)},
+          {ends[0], ends[1]});
     }
   }
 
@@ -88,24 +119,27 @@ class CardTiming {
     const CardResult& result = cluster_.cards[card].result;
     if (result.gbps <= 0) return false;
     return result.gbps < shareOfPeers * usual.at(result.gbits) ||
-           (!cluster_.found.one_machine && result.gbps < kSlowShareOfPort * result.gbits / 8);
+           (!cluster_.found.one_machine && result.gbps < kGrossShare * result.gbits / 8);
   }
 
+  /// Rails differ in their PCIe paths, so a card is held against its own rail, and the rail against all.
   void judgeRail(int rail) {
-    std::map<double, double> usual = usualRates();
-    for (const auto& [gbits, rate] : usualRates(rail)) usual[gbits] = std::max(usual[gbits], rate);
     std::vector<CardId> timed = cluster_.usableOn(rail);
     std::erase_if(timed, [&](CardId card) { return partners_[card].empty(); });
+    if (timed.empty()) return;
+    const std::map<double, double> overall = usualRates();
+    if (std::ranges::all_of(timed, [&](CardId card) { return fallsShort(card, overall, share(kGrossShare)); })) {
+      const CardId best = std::ranges::max(timed, {}, [&](CardId card) { return cluster_.cards[card].result.gbps; });
+      return cluster_.blame({.kind = FabricFaultKind::Slow,
+                             .extent = Extent::Rail,
+                             .confidence = Confidence::Likely,
+                             .detail = describe(best, overall)},
+                            cluster_.usableOn(rail));
+    }
+    const std::map<double, double> usual = usualRates(rail);
     std::set<CardId> slow;
     for (CardId card : timed) {
-      if (fallsShort(card, usual, cluster_.found.one_machine ? kSlowShareOnOneMachine : kSlowShareOfPeers))
-        slow.insert(card);
-    }
-    if (slow.empty()) return;
-    if (slow.size() == timed.size()) {
-      const CardId best = std::ranges::max(timed, {}, [&](CardId card) { return cluster_.cards[card].result.gbps; });
-      return cluster_.blame({.kind = FabricFaultKind::Slow, .extent = Extent::Rail, .detail = describe(best, usual)},
-                            timed);
+      if (fallsShort(card, usual, share(kSlowShareOfPeers))) slow.insert(card);
     }
     for (CardId card : slow) {
       // A card between two slow ones, or with one partner, may owe its rate to them.
@@ -113,6 +147,7 @@ class CardTiming {
       cluster_.blame({.kind = FabricFaultKind::Slow,
                       .confidence = fast > 1 ? Confidence::Proven : Confidence::Suspect,
                       .partners = static_cast<int>(partners_[card].size()),
+                      .witnesses = static_cast<int>(fast),
                       .detail = describe(card, usual)},
                      {card});
     }
@@ -128,6 +163,7 @@ class CardTiming {
   Cluster& cluster_;
   std::set<std::pair<CardId, CardId>> avoided_;
   std::vector<std::set<CardId>> partners_;
+  std::map<std::array<CardId, 2>, double> pathRates_;  ///< The best of each.
   Connections failures_;
 };
 

@@ -33,26 +33,45 @@ void addPairsAt(size_t distance, const std::vector<CardId>& rail, Connections& c
   }
 }
 
-/// Two pairs of hosts show whether the rails are joined, even if one pair has a fault of its own.
-Connections crossingsOf(const Cluster& cluster) {
-  std::vector<const Host*> hosts;
-  for (const Host& host : cluster.hosts) {
-    const auto usable = [&](CardId card) { return cluster.cards[card].usable; };
-    if (std::ranges::any_of(host.cards, usable)) hosts.push_back(&host);
+/// Two pairs of hosts show whether the rails are joined. A pair with a bad path would show nothing.
+Connections crossingsOf(const Cluster& cluster, const Reachability& seen) {
+  const auto works = [&](CardId card) { return cluster.cards[card].usable && seen.passes[card] > 0; };
+  std::set<std::pair<size_t, size_t>> avoided;
+  for (const Connection& failure : seen.failures) {
+    if (std::ranges::all_of(failure.ends, works))
+      avoided.emplace(cluster.cards[failure.ends[0]].host, cluster.cards[failure.ends[1]].host);
   }
   Connections crossings;
-  for (size_t pair = 0; pair < kPairsThatCross && pair + 1 < hosts.size(); ++pair) {
-    const size_t first = std::min(2 * pair, hosts.size() - 2);
-    for (CardId one : hosts[first]->cards) {
-      for (CardId other : hosts[first + 1]->cards) {
-        const Card& from = cluster.cards[one];
-        const Card& to = cluster.cards[other];
-        if (from.usable && to.usable && from.port->roce == to.port->roce && from.result.rail != to.result.rail)
+  for (size_t host = 0, pairs = 0; host + 1 < cluster.hosts.size() && pairs < kPairsThatCross; ++host) {
+    if (avoided.contains({host, host + 1})) continue;
+    const size_t before = crossings.size();
+    for (CardId one : cluster.hosts[host].cards) {
+      for (CardId other : cluster.hosts[host + 1].cards) {
+        if (works(one) && works(other) && cluster.railOf(one) != cluster.railOf(other) &&
+            cluster.cards[one].port->roce == cluster.cards[other].port->roce)
           crossings.push_back({{one, other}});
       }
     }
+    pairs += crossings.size() > before ? 1 : 0;
   }
   return crossings;
+}
+
+void countPartners(Cluster& cluster, const Connections& round) {
+  for (const Connection& connection : round) {
+    for (CardId card : connection.ends)
+      cluster.cards[card].result.partners += connection.delivery == Delivery::Arrived ? 1 : 0;
+  }
+}
+
+/// They get a round of their own. Separate InfiniBand subnets reuse LIDs, so one could disturb another connection.
+void crossRails(Cluster& cluster, Reachability seen) {
+  Connections round = crossingsOf(cluster, seen);
+  cluster.run(round, {});
+  countPartners(cluster, round);
+  seen.failures.clear();
+  seen.add(cluster, round);
+  retrySuspects(cluster, findSuspects(cluster, seen), kFullWriteBytes);
 }
 
 Reachability reachAll(Cluster& cluster, bool allPairs) {
@@ -60,7 +79,7 @@ Reachability reachAll(Cluster& cluster, bool allPairs) {
   Reachability seen(cluster);
   std::set<std::pair<size_t, size_t>> hostPairs;
   for (size_t first = 0; first < distances.size(); first += kDistancesInRound) {
-    Connections round = first == 0 ? crossingsOf(cluster) : Connections{};
+    Connections round;
     for (int rail = 0; rail < cluster.rails; ++rail) {
       const std::vector<CardId> cards = cluster.usableOn(rail);
       for (size_t i = first; i < std::min(first + kDistancesInRound, distances.size()); ++i)
@@ -71,8 +90,8 @@ Reachability reachAll(Cluster& cluster, bool allPairs) {
     for (const Connection& connection : round) {
       if (connection.delivery == Delivery::Untested) continue;
       hostPairs.emplace(cluster.cards[connection.ends[0]].host, cluster.cards[connection.ends[1]].host);
-      for (CardId card : connection.ends) cluster.cards[card].result.partners += connection.failed() ? 0 : 1;
     }
+    countPartners(cluster, round);
   }
   cluster.found.host_pairs = hostPairs.size();
   return seen;
@@ -137,6 +156,7 @@ void testBetweenHosts(Cluster& cluster, bool allPairs) {
   const Reachability seen = reachAll(cluster, allPairs);
   if (!seen.failures.empty()) blameLinksThatWentDown(cluster);
   retrySuspects(cluster, findSuspects(cluster, seen), kFullWriteBytes);
+  crossRails(cluster, seen);
 
   Connections underLoad = timeCards(cluster, seen.failures);
   blameLinksThatWentDown(cluster);
@@ -179,7 +199,7 @@ void testOwnPorts(Cluster& cluster) {
                      .detail = loop.detail},
                     {loop.ends[0]});
     } else if (anyPassed) {
-      cluster.blame({.confidence = Confidence::Likely, .detail = loop.detail}, {loop.ends[0]});
+      cluster.blame({.kind = loop.loss, .confidence = Confidence::Likely, .detail = loop.detail}, {loop.ends[0]});
     } else {
       card.result.note = "no card of this host reaches itself: " + loop.detail;  // Some clouds forbid that.
     }

@@ -41,8 +41,12 @@ void judge(Connection& connection, const std::array<WriteResult, 2>& writes, uin
   }
   const bool smallArrived = writes[0].small_done && writes[1].small_done;
   connection.delivery = smallArrived ? Delivery::LargeLost : Delivery::Lost;
-  const auto telling = [](const WriteResult& write) { return std::pair(write.status > 0, write.status != 0); };
-  const std::string how = describeStatus(std::ranges::max(writes, {}, telling));
+  const auto telling = [](const WriteResult& write) {
+    return std::tuple(write.status > 0 && write.status != kRetriesExceeded, write.status > 0, write.status != 0);
+  };
+  const WriteResult worst = std::ranges::max(writes, {}, telling);
+  if (worst.status != kNoCompletion && worst.status != kRetriesExceeded) connection.loss = FabricFaultKind::Erring;
+  const std::string how = describeStatus(worst);
   connection.detail = smallArrived ? fmt::format("writes of {} arrive, but those of {} {}",
                                                  formatSize(kSmallWriteBytes), formatSize(bytes), how)
                                    : "raw RDMA writes " + how;
@@ -189,6 +193,7 @@ void Cluster::connect(Connections& connections, const RoundOptions& options, Pla
       plans.writes[hostAt(i, 1 - end)].idle.push_back(plans.places[i].at(1 - end));
       if (reply == replies.end()) continue;
       connections[i].delivery = Delivery::Lost;
+      connections[i].loss = FabricFaultKind::Unrouted;
       connections[i].detail = reply->second.refused.at(plans.places[i].at(end));
     }
   }

@@ -44,8 +44,9 @@ struct Connection {
   bool default_class = false;
 
   Delivery delivery = Delivery::Untested;
-  double gbps = 0;     ///< In the slower direction.
-  std::string detail;  ///< How it failed.
+  FabricFaultKind loss = FabricFaultKind::Dead;  ///< If data was lost: Dead, Erring or Unrouted.
+  double gbps = 0;                               ///< In the slower direction.
+  std::string detail;                            ///< How it failed.
 
   [[nodiscard]] bool failed() const { return delivery > Delivery::Arrived; }
 };

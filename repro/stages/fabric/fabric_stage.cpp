@@ -46,6 +46,16 @@ std::string whyNoCards(const Evidence& evidence) {
                                   : "no two hosts show an InfiniBand or RoCE port";
 }
 
+/// Under --repeat, what one cycle saw stands, even if it did not fail the stage.
+void keepEarlierFaults(const Evidence& evidence, FabricResult& result) {
+  const FabricResult earlier = stageResult<FabricResult>(evidence).value_or(FabricResult{});
+  for (const FabricFault& fault : earlier.faults) {
+    const auto same = [&](const FabricFault& other) { return other.kind == fault.kind && other.nics == fault.nics; };
+    if (std::ranges::none_of(result.faults, same)) result.faults.push_back(fault);
+  }
+  if (result.silent_hosts.empty()) result.silent_hosts = earlier.silent_hosts;
+}
+
 class FabricStage final : public ProbeStage {
  public:
   explicit FabricStage(FabricTasks tasks) : tasks_(std::move(tasks)) {}
@@ -73,12 +83,22 @@ class FabricStage final : public ProbeStage {
     leaders.reserve(cluster.hosts.size());
     for (const rdma::Host& host : cluster.hosts) leaders.push_back(host.ranks.front()->rank);
     workers = probe.start(leaders, {});
-    cluster.open();
-    alone ? rdma::testOwnPorts(cluster) : rdma::testBetweenHosts(cluster, probe.plan().all_pairs);
-    probe.stop(workers);
-    if (!probe.plan().onlyFabric()) testWithGpus(context, cluster);
+    try {
+      cluster.open();
+      alone ? rdma::testOwnPorts(cluster) : rdma::testBetweenHosts(cluster, probe.plan().all_pairs);
+      probe.stop(workers);
+      if (!probe.plan().onlyFabric()) testWithGpus(context, cluster);
+    } catch (const RunEnded&) {
+      // An interrupted stage can fail, but it cannot pass.
+      if (const FabricResult soFar = cluster.result(); isFailure(outcomeOf(soFar))) {
+        probe.evidence().stages[name(key())] = outcomeOf(soFar);
+        probe.evidence().stage_results[name(key())] = encode(soFar);
+      }
+      throw;
+    }
 
     FabricResult result = cluster.result();
+    keepEarlierFaults(probe.evidence(), result);
     const auto tested = [](const CardResult& card) { return card.outcome != Outcome::NotApplicable; };
     if (result.faults.empty() && std::ranges::none_of(result.cards, tested))
       result.not_tested = fmt::format("no card could be used ({})", result.cards.front().note);

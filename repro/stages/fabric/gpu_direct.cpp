@@ -25,7 +25,10 @@ Pairing cardsOfGpu(const Cluster& cluster, const Host& host, const RankFacts& ra
     return !card.usable || card.spare || card.result.partners == 0 ||
            !passesFilter(card.port->device, rank.setting("NCCL_IB_HCA").value_or(""), card.port->port);
   });
-  for (const PciDevice* bridge : host.facts->bridgesAbove(rank.identity.pci)) {
+  std::vector<const PciDevice*> bridges = host.facts->bridgesAbove(rank.identity.pci);
+  // One switch is two bridges: the port that leads to the GPU, and the one that leads up.
+  if (level == "pix" || level == "1") bridges.resize(std::min<size_t>(bridges.size(), 2));
+  for (const PciDevice* bridge : bridges) {
     std::vector<CardId> near;
     std::ranges::copy_if(working, std::back_inserter(near), [&](CardId id) {
       return std::ranges::count(host.facts->bridgesAbove(cluster.cards[id].port->pci), bridge) > 0;
@@ -46,10 +49,12 @@ void testGpuDirect(Cluster& cluster, const AskHosts& askRanks) {
     for (const RankFacts* rank : host.ranks) {
       const Pairing& pairing = pairings[rank->rank] = cardsOfGpu(cluster, host, *rank);
       if (pairing.cards.empty()) continue;
-      FabricRequest& request = requests[rank->rank] = {.task = FabricTask::GpuMemory,
-                                                       .relaxed_ordering = wantsRelaxedOrdering(*rank),
-                                                       .peermem = host.facts->rdma.peermem,
-                                                       .seed = static_cast<uint64_t>(rank->rank) << 8};
+      FabricRequest& request =
+          requests[rank->rank] = {.task = FabricTask::GpuMemory,
+                                  .relaxed_ordering = wantsRelaxedOrdering(*rank),
+                                  .gpu_direct = {rank->setting("NCCL_DMABUF_ENABLE") != "0", host.facts->rdma.peermem,
+                                                 rank->setting("NCCL_NET_GDR_READ") != "0"},
+                                  .seed = static_cast<uint64_t>(rank->rank) << 8};
       for (CardId id : pairing.cards) {
         request.ports.push_back(cluster.cards[id].result.nic);
         request.queue_pairs.push_back({0, cluster.cards[id].gid_index, cluster.cards[id].pkey_index});

@@ -12,8 +12,8 @@ Fields fieldsOf(CardResult& it) {
 }
 Fields fieldsOf(FabricFault& it) {
   return {{"kind", it.kind}, {"scope", it.extent}, {"nics", it.nics}, {"confidence", it.confidence},
-          {"partners", it.partners}, {"detail", it.detail}, {"spare", it.spare}, {"working_mtu", it.working_mtu},
-          {"working_gid", it.working_gid}};
+          {"partners", it.partners}, {"witnesses", it.witnesses}, {"detail", it.detail}, {"spare", it.spare},
+          {"working_mtu", it.working_mtu}, {"working_gid", it.working_gid}};
 }
 Fields fieldsOf(FabricResult& it) {
   return {{"cards", it.cards}, {"faults", it.faults}, {"faults_left_out", it.faults_left_out},
@@ -35,7 +35,8 @@ Fields fieldsOf(WriteResult& it) {
           {"W", it.large_wrong}};
 }
 Fields fieldsOf(FabricRequest& it) {
-  return {{"task", it.task}, {"ports", it.ports}, {"relaxed_ordering", it.relaxed_ordering}, {"peermem", it.peermem},
+  return {{"task", it.task}, {"ports", it.ports}, {"relaxed_ordering", it.relaxed_ordering},
+          {"dma_buf", it.gpu_direct.dma_buf}, {"peermem", it.gpu_direct.peermem}, {"reads", it.gpu_direct.reads},
           {"queue_pairs", it.queue_pairs}, {"bytes", it.bytes}, {"seed", it.seed}, {"routes", it.routes},
           {"patient", it.patient}, {"idle", it.idle}, {"seconds", it.seconds}};
 }

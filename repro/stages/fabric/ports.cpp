@@ -41,6 +41,12 @@ bool mayUse(const RankFacts& rank, const IbPort& port) {
          passesFilter(port.device, rank.setting("NCCL_IB_HCA").value_or(""), port.port);
 }
 
+bool isNamed(const RankFacts& rank, const IbPort& port) {
+  const std::string filter = rank.setting("NCCL_IB_HCA").value_or("^");
+  return !filter.empty() && !filter.starts_with('^') &&
+         passesFilter(port.device, filter.starts_with('=') ? filter : "=" + filter, port.port);
+}
+
 }  // namespace
 
 int chooseGidIndex(const IbPort& port, const RankFacts& rank) {
@@ -64,8 +70,9 @@ std::vector<ChosenPort> choosePorts(const HostFacts& host, const std::vector<con
     const auto user = std::ranges::find_if(ranks, [&](const RankFacts* rank) { return mayUse(*rank, port); });
     if (user == ranks.end()) continue;
     const auto number = [&](const char* key) { return std::max(0, numberSetting(**user, key, 0)); };
-    chosen.push_back({&port, port.roce ? chooseGidIndex(port, **user) : 0, number("NCCL_IB_PKEY"), number("NCCL_IB_SL"),
-                      port.roce ? number("NCCL_IB_TC") : 0});
+    chosen.push_back(
+        {&port, port.roce ? chooseGidIndex(port, **user) : numberSetting(**user, "NCCL_IB_ROUTABLE_FLID_GID_INDEX", 1),
+         number("NCCL_IB_PKEY"), number("NCCL_IB_SL"), port.roce ? number("NCCL_IB_TC") : 0, isNamed(**user, port)});
   }
   std::ranges::stable_sort(chosen, {}, [](const ChosenPort& one) { return one.port->pci; });
   return chosen;

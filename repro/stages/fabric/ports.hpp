@@ -14,6 +14,7 @@ struct ChosenPort {
   int pkey_index = 0;
   int service_level = 0;
   int traffic_class = 0;
+  bool named = false;  ///< NCCL_IB_HCA lists it by its whole name, so the user means it to be used.
 };
 
 /// Lists them in NCCL's order. The inactive ones are there too, since they hold a place among the rails.

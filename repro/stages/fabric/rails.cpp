@@ -63,20 +63,22 @@ std::vector<size_t> matchPlaces(const Slots& own, const Slots& usual) {
   return places;
 }
 
-/// NCCL takes the fastest cards. Beside InfiniBand, Ethernet ports are for storage and management.
+/// The job's network is the kind of rail that carries most in all. Much slower rails, and lesser ones of the other link
+/// layer, are usually for storage and management.
 void markSpareRails(std::vector<Card>& cards, int rails) {
-  std::vector<double> rates(rails);
-  std::array<double, 2> fastest{};  // InfiniBand's, and RoCE's.
+  using Kind = std::pair<bool, double>;  // Whether it is RoCE, and its fastest port's rate.
+  std::vector<Kind> kinds(rails);
   for (const Card& card : cards) {
-    if (!card.usable) continue;
-    rates[card.result.rail] = std::max(rates[card.result.rail], card.port->gbits);
-    fastest.at(card.port->roce ? 1 : 0) = std::max(fastest.at(card.port->roce ? 1 : 0), card.port->gbits);
+    if (card.usable) kinds[card.result.rail] = std::max(kinds[card.result.rail], {card.port->roce, card.port->gbits});
   }
+  const auto total = [&](const Kind& kind) {
+    return kind.second * static_cast<double>(std::ranges::count(kinds, kind));
+  };
   for (Card& card : cards) {
-    if (!card.usable) continue;
-    const double rate = rates[card.result.rail];
-    card.spare = 2 * rate <= std::ranges::max(fastest) && rate > 0;
-    if (card.port->roce && fastest[0] > 0 && fastest[0] >= rate) card.spare = true;
+    if (!card.usable || card.named) continue;
+    const Kind main = std::ranges::max(kinds, {}, total);
+    const Kind own = kinds[card.result.rail];
+    card.spare = total(own) < total(main) && (own.first != main.first || 2 * own.second <= main.second);
   }
 }
 

@@ -9,10 +9,12 @@
 namespace ncclprobe::repro::rdma {
 namespace {
 
-constexpr size_t kRepeats = 4;  // RoCE hashes each queue pair onto a path, so a bad one shows in only some.
+constexpr size_t kRepeats = 4;
+constexpr size_t kRepeatsOfPath = 16;  // RoCE hashes each queue pair onto a route, so a bad one shows in only some.
 constexpr size_t kMostGidPairs = 6;
 constexpr int kSmallestMtu = 256;
 // Each host must hold all its queue pairs of the round, so the suspects beyond these get less.
+constexpr size_t kMostThorough = 16;
 constexpr size_t kMostVaried = 64;
 constexpr size_t kMostRepeatedPaths = 256;
 
@@ -24,7 +26,11 @@ class Retries {
 
   void plan(const Suspect& suspect) {
     tries_.emplace_back();
-    const size_t repeats = suspect.extent == Extent::Path && tries_.size() > kMostRepeatedPaths ? 1 : kRepeats;
+    size_t repeats = kRepeats;
+    if (suspect.extent == Extent::Path && tries_.size() > kMostRepeatedPaths) repeats = 1;
+    if ((suspect.extent == Extent::Path || suspect.contradicted) && tries_.size() <= kMostThorough &&
+        bytes_ == kFullWriteBytes)
+      repeats = kRepeatsOfPath;
     for (size_t i = 0; i < repeats; ++i) add(Variation::None, {suspect.failures[i % suspect.failures.size()].ends});
     const Connection& failure = suspect.failures.front();
     if (tries_.size() > kMostVaried || bytes_ != kFullWriteBytes || failure.delivery == Delivery::Wrong) return;
@@ -48,11 +54,13 @@ class Retries {
     failures.insert(failures.end(), suspect.failures.begin(), suspect.failures.end());
     const Connection& worst = *std::ranges::max_element(failures, {}, &Connection::delivery);
 
-    FabricFault fault{
-        .extent = suspect.extent, .partners = static_cast<int>(suspect.failures.size()), .detail = worst.detail};
-    const bool singledOut =
-        suspect.extent != Extent::Card || (steady && !suspect.contradicted && suspect.witnesses > 1);
-    if (!singledOut || !again) fault.confidence = Confidence::Likely;
+    FabricFault fault{.kind = worst.loss,
+                      .extent = suspect.extent,
+                      .partners = static_cast<int>(suspect.failures.size()),
+                      .witnesses = static_cast<int>(suspect.witnesses),
+                      .detail = worst.detail};
+    const bool singledOut = suspect.extent != Extent::Card || (!suspect.contradicted && suspect.witnesses > 1);
+    if (!singledOut || !steady) fault.confidence = Confidence::Likely;
     if (worst.delivery == Delivery::Wrong) {
       fault.kind = FabricFaultKind::Corrupting;
     } else if (!again) {
@@ -123,6 +131,8 @@ class Retries {
       fault.kind = FabricFaultKind::LosesLargePackets;
       fault.working_mtu = lower ? lower->mtu : 0;
       if (!lower) fault.confidence = Confidence::Likely;
+    } else if (failure.delivery == Delivery::LargeLost) {
+      if (fault.kind == FabricFaultKind::Dead) fault.kind = FabricFaultKind::FailsUnderLoad;
     } else if (const auto gid = firstPass(index, Variation::Gid); gid && gid->gid_indices) {
       const size_t changed = gid->gid_indices->front() != cluster_.cards[gid->ends[0]].gid_index ? 0 : 1;
       fault.kind = FabricFaultKind::WrongGid;
@@ -141,8 +151,24 @@ class Retries {
       fault.kind = FabricFaultKind::Miscabled;
       fault.detail = fmt::format("it reaches {}, but not {}", describeNic(cluster_.cards[crossing->ends[1]].result.nic),
                                  describeNic(cluster_.cards[suspect.failures.front().ends[1]].result.nic));
+    } else if (suspect.extent == Extent::Card && lacksAddress(suspect.failures.front().ends)) {
+      fault.kind = FabricFaultKind::WrongGid;
+      fault.detail = fmt::format("its GID at index {} is empty, or of another kind than its partners'; {}",
+                                 cluster_.cards[suspect.cards.front()].gid_index, fault.detail);
     }
     return true;
+  }
+
+  /// A RoCE port that has lost its IP address stays active.
+  [[nodiscard]] bool lacksAddress(const std::array<CardId, 2>& ends) const {
+    const auto gidOf = [&](CardId id) {
+      const Card& card = cluster_.cards[id];
+      const auto gid = std::ranges::find(card.port->gids, card.gid_index, &Gid::index);
+      return gid == card.port->gids.end() ? nullptr : &*gid;
+    };
+    const Gid* own = gidOf(ends[0]);
+    const Gid* partners = gidOf(ends[1]);
+    return partners != nullptr && (own == nullptr || !own->sameKindAs(*partners));
   }
 
   Cluster& cluster_;

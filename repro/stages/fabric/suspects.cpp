@@ -6,8 +6,6 @@
 namespace ncclprobe::repro::rdma {
 namespace {
 
-using Ends = std::array<CardId, 2>;
-
 class Attribution {
  public:
   Attribution(Cluster& cluster, const Reachability& seen) : cluster_(cluster), seen_(seen) {
@@ -58,7 +56,6 @@ class Attribution {
     for (auto& [rail, failures] : byRail) {
       std::set<CardId> cards;
       for (const Connection& failure : failures) cards.insert(failure.ends.begin(), failure.ends.end());
-      taken_.insert(cards.begin(), cards.end());
       suspects_.push_back({Extent::Rail, {cards.begin(), cards.end()}, std::move(failures)});
     }
   }
@@ -80,24 +77,17 @@ class Attribution {
       suspect.witnesses =
           std::stable_partition(suspect.failures.begin(), suspect.failures.end(), witnessed) - suspect.failures.begin();
       suspect.contradicted = seen_.passes[card] > 0;
-      taken_.insert(card);
       suspects_.push_back(std::move(suspect));
     }
   }
 
-  /// Two rails that lose everything between sound cards are apart by design. Any other failure is that of a path.
+  /// Two rails that lose everything between two hosts are apart by design. Any other failure is that of a path.
   void addCrossings() {
-    const auto hostsOf = [&](const Ends& ends) {
-      return Ends{cluster_.cards[ends[0]].host, cluster_.cards[ends[1]].host};
-    };
-    std::set<Ends> hostsWithBadPath;
-    for (const Connection& failure : left_) hostsWithBadPath.insert(hostsOf(failure.ends));
-    std::map<std::set<int>, Connections> byRails;
+    std::map<std::pair<size_t, std::set<int>>, Connections> byRails;
     for (const Connection& crossing : seen_.crossings) {
-      const auto suspected = [&](CardId card) { return taken_.contains(card); };
-      if (usable(crossing) && std::ranges::none_of(crossing.ends, suspected) &&
-          !hostsWithBadPath.contains(hostsOf(crossing.ends)))
-        byRails[{cluster_.railOf(crossing.ends[0]), cluster_.railOf(crossing.ends[1])}].push_back(crossing);
+      const auto [one, other] = crossing.ends;
+      if (usable(crossing))
+        byRails[{cluster_.cards[one].host, {cluster_.railOf(one), cluster_.railOf(other)}}].push_back(crossing);
     }
     for (const auto& [rails, crossings] : byRails) {
       if (std::ranges::count(crossings, Delivery::Lost, &Connection::delivery) < std::ssize(crossings)) {
@@ -112,7 +102,6 @@ class Attribution {
   Cluster& cluster_;
   const Reachability& seen_;
   Connections left_;
-  std::set<CardId> taken_;
   std::vector<Suspect> suspects_;
 };
 

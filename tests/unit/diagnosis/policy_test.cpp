@@ -95,7 +95,7 @@ TEST(Draining, IsOnlyForTheListedCauses) {
     if (drains(failedWith(proven(Scope::Host, {"elm"}, std::string(cause.id).c_str())))) draining.emplace(cause.id);
   }
   EXPECT_EQ(draining, (std::set<std::string>{"gpu-hardware", "gpus-missing", "gpu-failed", "gpu-wedged", "p2p-broken",
-                                             "gpu-at-fault", "link-at-fault", "host-at-fault"}));
+                                             "gpu-at-fault", "link-at-fault", "host-at-fault", "nic-broken"}));
   EXPECT_FALSE(drains(failedWith(proven(Scope::Host, {"elm"}, "of-a-later-release"))));
 }
 

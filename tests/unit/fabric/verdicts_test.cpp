@@ -65,7 +65,7 @@ TEST(Fabric, EveryPairOfHostsIsTestedUpTo64AndAStatedShareBeyond) {
 TEST(Fabric, EachKindOfFaultIsToldApart) {
   const std::vector<std::tuple<std::string, std::string, std::string, bool>> cases{
       {"hang,host=2,nic=1", "nic-broken proven mlx5_1 on simhost2", "drops all traffic", true},
-      {"hang,host=2,nic=1,min-bytes=100K", "nic-broken proven mlx5_1 on simhost2", "drops", true},
+      {"hang,host=2,nic=1,min-bytes=100K", "nic-broken proven mlx5_1 on simhost2", "under load", true},
       {"corrupt,host=2,nic=1", "nic-broken proven mlx5_1 on simhost2", "corrupts", true},
       {"corrupt,host=2,nic=1,min-bytes=100K", "nic-broken proven mlx5_1 on simhost2", "corrupts", true},
       {"flap,host=2,nic=1", "nic-broken proven mlx5_1 on simhost2", "lost its link", true},
@@ -75,7 +75,8 @@ TEST(Fabric, EachKindOfFaultIsToldApart) {
       {"hang,host=2,transport=ib", "nic-broken proven mlx5_0 on simhost2 mlx5_1 on simhost2", "drop all", false},
       {"hang,path=0-2,nic=1", "path-broken proven mlx5_1 on simhost0 mlx5_1 on simhost2", "between", false},
       {"no-memlock=2", "locked-memory proven mlx5_0 on simhost2 mlx5_1 on simhost2", "lock memory", false},
-      {"hang,nic=1", "path-broken proven", "between all 5 hosts", false},
+      {"slow,path=1-2,nic=1", "nic-slow likely mlx5_1 on simhost1 mlx5_1 on simhost2", "between", false},
+      {"hang,nic=1", "path-broken proven", "between 5 hosts", false},
   };
   for (const auto& [fault, claim, words, drained] : cases) {
     const Report report = reportOn("hosts=5;cards=2;" + fault);
@@ -128,6 +129,63 @@ TEST(Fabric, ASilentRailOfSlowerCardsIsOnlyANote) {
   EXPECT_FALSE(notes(report, "rails-not-routed"));
 }
 
+TEST(Fabric, ACardIsOnlySpareIfNothingSaysThatItIsUsed) {
+  const auto statusWith = [](const std::string& fault, const std::string& filter) {
+    ModelFabric model("hosts=3;cards=3;" + fault);
+    for (HostFacts& host : model.evidence.hosts) host.rdma.ports[2].gbits = 25;
+    for (RankFacts& rank : model.evidence.ranks) rank.settings["NCCL_IB_HCA"] = filter;
+    return reportOn(model).verdict.status;
+  };
+  EXPECT_EQ(statusWith("hang,nic=2", "mlx5"), Status::Healthy);
+  EXPECT_EQ(statusWith("hang,nic=2", "mlx5_0,mlx5_1,mlx5_2"), Status::Failed);
+  EXPECT_EQ(statusWith("corrupt,nic=2,host=1", "mlx5"), Status::Degraded);
+}
+
+TEST(Fabric, ASwitchThatIsDownDrainsNoHost) {
+  for (const char* faults : {"flap,nic=1", "hang,nic=1,host=0;hang,nic=1,host=1"}) {
+    const Report report = reportOn(fmt::format("hosts=5;cards=2;{}", faults));
+    EXPECT_EQ(report.verdict.status, Status::Failed);
+    EXPECT_FALSE(drains(report, "simhost0")) << faults;
+  }
+}
+
+TEST(Fabric, ACardWithoutAnAddressOrARouteIsNotBrokenHardware) {
+  for (bool hasAddress : {false, true}) {
+    ModelFabric model("hosts=4;cards=2;roce");
+    if (!hasAddress) model.evidence.hosts[2].rdma.ports[1].gids.resize(2);
+    std::vector<QueuePairSetup> created;
+    model.tamper = [&](int host, const FabricRequest& request, FabricReply& reply) {
+      if (host == 2 && request.task == FabricTask::Create) created = request.queue_pairs;
+      for (size_t i = 0; host == 2 && request.task == FabricTask::Connect && i < created.size(); ++i) {
+        if (created[i].port == 1) reply.refused[i] = "ibv_modify_qp to RTR: Connection timed out";
+      }
+      return true;
+    };
+    const Report report = reportOn(model);
+    EXPECT_EQ(claimsOf(report),
+              Texts{std::string(hasAddress ? "nic-broken" : "roce-gid") + " proven mlx5_1 on simhost2"});
+    EXPECT_FALSE(drains(report, "simhost2"));
+  }
+}
+
+TEST(Fabric, APathThatFailsOnlySomeQueuePairsExcludesNoHost) {
+  ModelFabric model("hosts=4;cards=1");
+  model.tamper = [](int host, const FabricRequest& request, FabricReply& reply) {
+    if (host == 0 && request.task == FabricTask::Check && reply.writes.size() > 1)
+      reply.writes[0] = {.status = kRetriesExceeded};
+    return true;
+  };
+  const Report lossy = reportOn(model);
+  EXPECT_EQ(claimsOf(lossy), Texts{"path-broken likely mlx5_0 on simhost0 mlx5_0 on simhost1"});
+  EXPECT_TRUE(diagnosis::nodesToExclude(lossy).empty());
+}
+
+TEST(Fabric, ACardIsNotSlowBecauseItsPartnersPortsAre) {
+  ModelFabric model("hosts=3;cards=1;ib-rate=1.2");
+  for (int host : {1, 2}) model.evidence.hosts[host].rdma.ports[0].gbits = 10;
+  EXPECT_TRUE(model.test().faults.empty());
+}
+
 TEST(Fabric, AWorkerThatDiesIsNoFaultOfItsCards) {
   for (FabricTask last :
        {FabricTask::Open, FabricTask::Create, FabricTask::Connect, FabricTask::Write, FabricTask::Check}) {
@@ -170,7 +228,7 @@ TEST(Fabric, CardsAreJudgedAgainstTheirPortsOnlyOnMachinesOfTheirOwn) {
       if (shared) reply.machine = "one";
       return true;
     };
-    EXPECT_EQ(claimsOf(reportOn(model)), shared ? Texts{} : Texts{"nic-slow proven"});
+    EXPECT_EQ(claimsOf(reportOn(model)), shared ? Texts{} : Texts{"nic-slow likely"});
   }
 }
 

@@ -97,6 +97,11 @@ std::string fixOf(const Evidence& evidence, const FaultGroup& group) {
     default:
       break;
   }
+  if (fault.kind == FabricFaultKind::Slow && fault.extent == Extent::Path)
+    return "check the switches and routes between them, and whether other jobs are using those";
+  if (fault.kind == FabricFaultKind::Dead && fault.confidence == Confidence::Suspect)
+    return "a route between switches may be at fault as well as the card; run again, and see whether the same card is "
+           "named";
   if (causeOfFault(fault) == "nic-broken"_cause) return "check the card, its cable and its switch port (ibstat, dmesg)";
   if (causeOfFault(fault) != "path-broken"_cause) return std::string(causeOfFault(fault)->fix);
   if (fault.extent == Extent::Path) return "each end works with others, so check the switches and routes between them";

@@ -57,11 +57,6 @@ class RealVerbs(ProbeTest):
             run = self.raw(f"drop,{condition}", link="roce", cards=1, environment={variable: "7"})
             self.assert_verdict(run, "failed", "bad-setting")
 
-    def test_a_fault_that_was_found_stands_when_the_budget_ends(self):
-        run = self.raw("corrupt,host=1,nic=1;unrouted,cross-rail;drop,nic=0,after=1000000", "--budget", "4", cards=3)
-        self.assert_verdict(run, "failed")
-        self.assertIn([("node1", "mlx5_1")], [cards_of(finding) for finding in run.report["findings"]])
-
     def test_a_container_without_the_devices_is_named(self):
         run = self.raw("", options={1: ["no-devices"]})
         self.assert_verdict(run, "failed", "nic-skipped")
@@ -158,6 +153,12 @@ class SimulatedCards(ProbeTest):
         run = self.probe("corrupt,nic=1", "--own-ports", **host)
         self.assert_verdict(run, "failed", "nic-broken")
         self.assertIn("mlx5_1 on simhost0", self.view(run, "drain-reason"))
+
+    def test_a_fault_that_was_found_stands_when_the_budget_ends(self):
+        spec = f"{CLUSTER};corrupt,host=1,nic=1;freeze,host=3,stage=fabric,min-bytes=100K"
+        run = self.ncclprobe("--simulate", spec, "-g", "4", "--out", "out", "--stall-timeout", "60", "--budget", "12")
+        self.assert_verdict(run, "failed", "nic-broken")
+        self.assertIn("ended-early", run.ids)
 
     def test_a_worker_that_freezes_holds_nothing_up_and_is_not_blamed(self):
         run = self.probe("freeze,host=1,stage=fabric")

@@ -69,6 +69,8 @@ class Retries {
       return;
     }
     if (again && !steady) {
+      // One bad route among many looks the same, wherever it lies.
+      if (suspect.extent == Extent::Card && worst.delivery != Delivery::Wrong) fault.confidence = Confidence::Suspect;
       fault.detail +=
           fmt::format("; {} of {} new queue pairs pass",
                       std::ranges::count(repeats, Delivery::Arrived, &Connection::delivery), repeats.size());

@@ -49,11 +49,11 @@ def measure(name: str, program: str, soft_host: str, verbs: str, nccl: str) -> N
     if case.gid_index:
         environment["NCCL_IB_GID_INDEX"] = case.gid_index
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--share-gpu", "-e", "4M", "--budget", "150", "--nccl-lib", nccl, "--out", f"{folder}/out", *case.flags]
+        flags = ["--share-gpu", "-e", "4M", "--budget", "150", "--nccl-lib", nccl, "--out", f"{folder}/out"]
         command = ["mpirun"]
         for host in range(HOSTS):
             command += [":"] * (host > 0) + ["-np", "1", sys.executable, soft_host, verbs]
-            command += [str(host), str(case.cards), case.link, program, *flags]
+            command += [str(host), str(case.cards), case.link, program, *flags, *case.flags]
         start = time.monotonic()
         stage_end = 0.0
         with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:

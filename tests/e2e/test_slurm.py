@@ -103,7 +103,9 @@ class Launches(SlurmTest):
         self.slurm.ask("scancel", "--partition=all")
         report = run.finish(60).report
         self.assertEqual((report["status"], report["early_end"]["reason"]), ("untested", "signal"), run.output)
-        self.assertEqual(report["stages"], {"preflight": "pass", "p2p": "pass", "fabric": "not-applicable", "init": "pass"})
+        self.assertEqual(
+            report["stages"], {"preflight": "pass", "p2p": "pass", "fabric": "not-applicable", "init": "pass"}
+        )
 
     def test_a_reproducer_keeps_each_tasks_settings(self):
         odd_one = ["sh", "-c", '[ "$SLURM_PROCID" = 1 ] && export NCCL_PROTO=Simple; exec "$@"', "sh"]

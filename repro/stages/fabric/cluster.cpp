@@ -219,7 +219,7 @@ void Cluster::observe() {
   }
 }
 
-std::map<size_t, FabricReply> Cluster::ask(std::map<size_t, FabricRequest> requests, FabricTask task) {
+std::map<size_t, FabricReply> Cluster::ask(std::map<size_t, FabricRequest>&& requests, FabricTask task) {
   std::map<int, FabricRequest> byRank;
   for (auto& [host, request] : requests) {
     request.task = task;

@@ -87,7 +87,7 @@ class Cluster {
  private:
   struct Plans;
 
-  std::map<size_t, FabricReply> ask(std::map<size_t, FabricRequest> requests, FabricTask task);
+  std::map<size_t, FabricReply> ask(std::map<size_t, FabricRequest>&& requests, FabricTask task);
   void create(const Connections& connections, const RoundOptions& options, Plans& plans);
   void connect(Connections& connections, const RoundOptions& options, Plans& plans);
   void noteRefusal(CardId card, const WorkError& error);

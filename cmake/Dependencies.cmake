@@ -28,6 +28,5 @@ endfunction()
 
 find_path(verbs_INCLUDE_DIR infiniband/verbs.h REQUIRED) # The library itself is loaded at run time.
 ncclprobe_find_library(boost_program_options boost/program_options.hpp)
-ncclprobe_find_library(hs hs/hs.h) # Vectorscan
 ncclprobe_find_library(nettle nettle/hmac.h)
 ncclprobe_find_library(yajl yajl/yajl_parse.h) # It parses JSON piece by piece, as nlohmann_json cannot.

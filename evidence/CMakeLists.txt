@@ -1,2 +1,2 @@
-ncclprobe_library(evidence ncclprobe_knowledge ncclprobe_schema system::archive system::z system::hs
+ncclprobe_library(evidence ncclprobe_knowledge ncclprobe_schema system::archive system::z
                   system::yajl Iconv::Iconv)

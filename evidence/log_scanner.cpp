@@ -8,6 +8,7 @@
 #include "evidence/fields.hpp"
 #include "evidence/jobs/endings.hpp"
 #include "evidence/line_splitter.hpp"
+#include "evidence/phrase_finder.hpp"
 #include "evidence/secrets.hpp"
 #include "evidence/signatures.hpp"
 
@@ -100,8 +101,8 @@ constexpr std::array kReaders{brokenExportReader, torchReader,     rasReader,   
                               systemReader,       gpuQueryReader,  fabricManagerReader, portReader,      stackReader,
                               torchrunReader,     tracebackReader, bareErrorReader,     stepReader};
 
-/// It has one phrase for each row of kSignatures, and then the readers' phrases. They are compiled on first use.
-const PhraseFinder& compiledFinder() {
+/// It has one phrase for each row of kSignatures, and then the readers' phrases.
+const PhraseFinder& finder() {
   static const PhraseFinder kFinder([] {
     std::vector<std::string> phrases = keyPhrases();
     for (auto make : kReaders) {
@@ -123,8 +124,6 @@ LogScanner::Job::Job() {
 }
 
 LogScanner::LogScanner(size_t mostJobs) : mostJobs_(mostJobs) { enterJob(0, ""); }
-
-PhraseFinder& LogScanner::finder() { return finder_ ? *finder_ : finder_.emplace(compiledFinder()); }
 
 void LogScanner::enterJob(size_t job, const std::string& name) {
   while (jobs_.size() <= job) jobs_.push_back(std::make_unique<Job>());
@@ -179,11 +178,7 @@ void LogScanner::read(const std::string& name, const std::function<std::string_v
     readLine(line);
   };
   LineSplitter splitter;
-  for (std::string_view bytes = next(); !bytes.empty(); bytes = next()) {
-    finder().setBlock(bytes);
-    splitter.append(bytes, sink);
-    finder().setBlock({});
-  }
+  for (std::string_view bytes = next(); !bytes.empty(); bytes = next()) splitter.append(bytes, sink);
   leaveJob(name, splitter.finish(sink));
 }
 

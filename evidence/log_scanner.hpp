@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,7 +10,6 @@
 #include "evidence/fact_collector.hpp"
 #include "evidence/jobs/return_chains.hpp"
 #include "evidence/nccl_line.hpp"
-#include "evidence/phrase_finder.hpp"
 #include "evidence/rdma_errors.hpp"
 #include "evidence/readers/reader.hpp"
 #include "evidence/recognised_lines.hpp"
@@ -68,7 +68,6 @@ class LogScanner {
     bool restarted = false;
   };
 
-  PhraseFinder& finder();
   void enterJob(size_t job, const std::string& name);
   void leaveJob(const std::string& name, uint64_t lastLine);
   bool startsAnotherJob(std::string_view text);
@@ -85,7 +84,6 @@ class LogScanner {
   uint64_t linesBeforeJob_ = 0;
   bool restarting_ = false;  ///< The launcher has just said that it restarts the job.
   TextIdentity identity_;
-  std::optional<PhraseFinder> finder_;
   std::vector<size_t> found_;  ///< The phrases in the current line.
   std::optional<RecognisedLines> kept_;
   uint64_t order_ = 0;

@@ -1,89 +1,85 @@
 #include "evidence/phrase_finder.hpp"
 
-#include <hs/hs.h>
-
 #include <algorithm>
-#include <functional>
+#include <cstring>
+#include <utility>
 
-#include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace ncclprobe::evidence {
 namespace {
 
-void checkVectorscan(hs_error_t result) {
-  if (result != HS_SUCCESS)
-    throw Error(ErrorKind::Library, "Vectorscan failed with error " + std::to_string(result), result);
-}
-
-hs_database* compilePhrases(const std::vector<std::string>& phrases) {
-  std::vector<const char*> texts;
-  std::vector<size_t> lengths;
-  std::vector<unsigned> ids;
-  for (unsigned id = 0; id < phrases.size(); ++id) {
-    if (phrases[id].empty()) continue;
-    texts.push_back(phrases[id].data());
-    lengths.push_back(phrases[id].size());
-    ids.push_back(id);
-  }
-  hs_database* database = nullptr;
-  hs_compile_error_t* error = nullptr;
-  const hs_error_t result =
-      hs_compile_lit_multi(texts.data(), nullptr, ids.data(), lengths.data(), static_cast<unsigned>(ids.size()),
-                           HS_MODE_BLOCK, nullptr, &database, &error);
-  hs_free_compile_error(error);
-  checkVectorscan(result);
-  return database;
-}
-
-hs_scratch* scratchFor(const hs_database* database) {
-  hs_scratch* scratch = nullptr;
-  checkVectorscan(hs_alloc_scratch(database, &scratch));
-  return scratch;
+template <size_t Width>
+uint32_t gramAt(std::string_view text, size_t offset) {
+  uint32_t gram = 0;
+  std::memcpy(&gram, &text[offset], Width);
+  return gram;
 }
 
 }  // namespace
 
-PhraseFinder::PhraseFinder(const std::vector<std::string>& phrases)
-    : database_(compilePhrases(phrases), hs_free_database), scratch_(scratchFor(database_.get()), hs_free_scratch) {}
-
-PhraseFinder::PhraseFinder(const PhraseFinder& other)
-    : database_(other.database_), scratch_(scratchFor(database_.get()), hs_free_scratch) {}
-
-void PhraseFinder::setBlock(std::string_view block) {
-  block_ = block;
-  nextHit_.reset();
+template <size_t Width, size_t Stride>
+void PhraseFinder::GramIndex<Width, Stride>::add(std::string_view phrase, size_t index) {
+  for (uint32_t offset = 0; offset < Stride; ++offset) {
+    const uint32_t gram = gramAt<Width>(phrase, offset);
+    uint32_t& slot = slots_[slotOf(gram)];
+    entries_.push_back({gram, offset, static_cast<uint32_t>(index), slot});
+    slot = static_cast<uint32_t>(entries_.size() - 1);
+  }
 }
 
-void PhraseFinder::find(std::string_view text, std::vector<size_t>& found) {
-  found.clear();
-  if (text.empty()) return;
-  if (std::less()(text.begin(), block_.begin()) || std::less()(block_.end(), text.end())) {
-    scan(text, lineHits_);
-    for (const Hit& hit : lineHits_) found.push_back(hit.phrase);
-  } else {
-    if (!nextHit_) scan(block_, blockHits_);
-    const size_t start = text.data() - block_.data();
-    size_t hit = nextHit_.value_or(0);
-    while (hit > 0 && blockHits_[hit - 1].end > start) --hit;  // The parts of one line can overlap.
-    for (; hit < blockHits_.size() && blockHits_[hit].end <= start + text.size(); ++hit) {
-      if (blockHits_[hit].end > start) found.push_back(blockHits_[hit].phrase);
+template <size_t Width, size_t Stride>
+void PhraseFinder::GramIndex<Width, Stride>::find(std::string_view text, const std::vector<std::string>& phrases,
+                                                  std::vector<size_t>& found) const {
+  const uint32_t* const slots = slots_.data();
+  const auto lookUp = [&](size_t at, uint32_t gram) {
+    if (slots[slotOf(gram)] != 0) [[unlikely]]
+      compare(text, at, gram & (~0U >> (32 - 8 * Width)), phrases, found);
+  };
+  size_t at = 0;
+  // Loading four bytes is faster than loading three.
+  for (; at + 4 <= text.size(); at += Stride) lookUp(at, gramAt<4>(text, at));
+  if (at + Width <= text.size()) lookUp(at, gramAt<Width>(text, at));
+}
+
+template <size_t Width, size_t Stride>
+void PhraseFinder::GramIndex<Width, Stride>::compare(std::string_view text, size_t at, uint32_t gram,
+                                                     const std::vector<std::string>& phrases,
+                                                     std::vector<size_t>& found) const {
+  for (uint32_t link = slots_[slotOf(gram)]; link != 0; link = entries_[link].next) {
+    const Entry& entry = entries_[link];
+    if (entry.gram != gram || at < entry.offset) continue;
+    const std::string_view rest = text.substr(at - entry.offset);
+    const std::string& phrase = phrases[entry.phrase];
+    // Many phrases start alike, and their last byte tells most of them apart.
+    if (phrase.size() <= rest.size() && rest[phrase.size() - 1] == phrase.back() && rest.starts_with(phrase))
+      found.push_back(entry.phrase);
+  }
+}
+
+PhraseFinder::PhraseFinder(std::vector<std::string> phrases) : phrases_(std::move(phrases)) {
+  for (size_t index = 0; index < phrases_.size(); ++index) {
+    const std::string& phrase = phrases_[index];
+    if (phrase.size() >= decltype(long_)::kLeastBytes) {
+      long_.add(phrase, index);
+    } else if (phrase.size() >= decltype(short_)::kLeastBytes) {
+      short_.add(phrase, index);
+    } else if (!phrase.empty()) {
+      shortest_.push_back(index);
     }
-    nextHit_ = hit;
+  }
+}
+
+void PhraseFinder::find(std::string_view text, std::vector<size_t>& found) const {
+  found.clear();
+  long_.find(text, phrases_, found);
+  short_.find(text, phrases_, found);
+  for (size_t index : shortest_) {
+    if (contains(text, phrases_[index])) found.push_back(index);
   }
   if (found.size() < 2) return;
   std::ranges::sort(found);
   found.erase(std::unique(found.begin(), found.end()), found.end());
-}
-
-void PhraseFinder::scan(std::string_view text, std::vector<Hit>& hits) {
-  hits.clear();
-  const auto add = [](unsigned id, auto /*from*/, auto to, unsigned /*flags*/, void* list) {
-    static_cast<std::vector<Hit>*>(list)->push_back({to, id});
-    return 0;
-  };
-  checkVectorscan(
-      hs_scan(database_.get(), text.data(), static_cast<unsigned>(text.size()), 0, scratch_.get(), add, &hits));
-  if (!std::ranges::is_sorted(hits, {}, &Hit::end)) std::ranges::sort(hits, {}, &Hit::end);
 }
 
 }  // namespace ncclprobe::evidence

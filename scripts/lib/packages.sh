@@ -1,21 +1,18 @@
 # shellcheck shell=bash disable=SC2034
 # What the project needs, by purpose. A new library goes into one Debian list and one conda-forge list.
 
-# Ubuntu 22.04 has only Hyperscan, of which Vectorscan is a compatible fork.
-debian_vectorscan=libvectorscan-dev
-if grep -qsx 'UBUNTU_CODENAME=jammy' /etc/os-release; then debian_vectorscan=libhyperscan-dev; fi
-
 debian_build=(
   g++ cmake ninja-build
   libboost-dev libboost-program-options-dev libfmt-dev nlohmann-json3-dev libarchive-dev
-  "$debian_vectorscan" libutfcpp-dev libyajl-dev nettle-dev libibverbs-dev
+  libutfcpp-dev libyajl-dev nettle-dev libibverbs-dev
   libdw-dev libelf-dev zlib1g-dev liblzma-dev libbz2-dev libzstd-dev
 )
 debian_run=(openmpi-bin) # For scripts/run. The program needs no MPI.
 debian_test=(
   openmpi-bin libgtest-dev libgmock-dev librapidcheck-dev python3 iproute2 nftables zstd chromium dpkg-dev file
 )
-debian_ci=(slurm-wlm munge openssl) # Installing these starts services, so only CI does it.
+# Installing Slurm starts services, so only CI does it. Its PMIx plugin loads libpmix.so, which is in the -dev package.
+debian_ci=(slurm-wlm munge openssl libpmix-dev qemu-user)
 debian_fuzz=(clang libclang-rt-dev) # Large, so only CI installs them.
 debian_package=(dpkg-dev file)
 debian_lint=(git clang-format clang-tidy shellcheck mypy)
@@ -28,7 +25,7 @@ if [[ $(uname -m) == aarch64 ]]; then conda_glibc=sysroot_linux-aarch64=2.28; fi
 conda_build=(
   cuda-version=12 cuda-nvcc cuda-cudart-dev cuda-cudart-static "$conda_glibc"
   c-compiler cxx-compiler cmake ninja
-  libboost-devel fmt nlohmann_json libarchive vectorscan utfcpp yajl nettle rdma-core
+  libboost-devel fmt nlohmann_json libarchive utfcpp yajl nettle rdma-core
   elfutils zlib liblzma-devel bzip2 zstd
 )
 conda_run=(openmpi)

@@ -129,6 +129,21 @@ class Portable(ProbeTest):
         self.assertEqual(run.code, 3, run.output)
         self.assertIn("locked.zip", run.output)
 
+    def test_it_runs_on_the_first_x86_64_processors(self):
+        # A library may have been built for its packager's own processor.
+        if MACHINE != "x86_64":
+            self.skipTest("this is not an x86-64 machine")
+        emulator = shutil.which("qemu-x86_64") or unavailable("OLD PROCESSORS ARE NOT TESTED: that needs qemu-user")
+        program = [emulator, "-cpu", "qemu64", self.root / SITE[1:] / "ncclprobe/bin/ncclprobe"]
+        folder = self.new_folder()
+        for kind in ("gz", "xz", "zst", "bz2"):
+            output(
+                SYSTEM / "bin/bsdtar", "-caf", folder / f"logs.tar.{kind}", "-C", DATA / "cases/captured", "small-shm"
+            )
+            run = self.start([*program, "analyze", folder / f"logs.tar.{kind}", "--out", "out"]).finish()
+            self.assertEqual(run.code, 2, run.output)
+            self.assertIn("[shm-too-small]", run.output)
+
     def test_the_nccl_is_that_of_the_environment_unless_another_is_named(self):
         simulator = self.root / SITE[1:] / "ncclprobe/lib/ncclprobe/simulator/libnccl.so.2"
         output(*self.inside(self.root, "python", "-m", "venv", "--without-pip", "/other"))

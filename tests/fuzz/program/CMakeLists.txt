@@ -9,7 +9,6 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(ZLIB REQUIRED)
-find_library(vectorscan hs REQUIRED)
 find_library(yajl yajl REQUIRED)
 find_library(nettle nettle REQUIRED)
 
@@ -23,7 +22,7 @@ add_executable(fuzzer ${model} ${harness} ${rest} ${root}/repro/replay/cut.cpp $
                       ${root}/launch/messengers/handshake.cpp ${root}/launch/messengers/roster.cpp)
 target_include_directories(fuzzer PRIVATE ${root})
 target_link_libraries(fuzzer PRIVATE fmt::fmt nlohmann_json::nlohmann_json LibArchive::LibArchive ZLIB::ZLIB
-                                     ${vectorscan} ${yajl} ${nettle} ${CMAKE_DL_LIBS})
+                                     ${yajl} ${nettle} ${CMAKE_DL_LIBS})
 
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all)
 target_compile_options(fuzzer PRIVATE ${sanitizers} -w -fsanitize-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/unchecked.txt

@@ -36,5 +36,11 @@ foreach(module ${modules})
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${test} PROPERTIES LABELS e2e TIMEOUT 900 ENVIRONMENT NCCLPROBE_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
-# It compiles the program again on all cores, which would starve the tests that wait out deadlines.
-set_tests_properties(e2e.wheel PROPERTIES RUN_SERIAL ON)
+
+# e2e.wheel compiles the program again on all cores, which would starve the tests that wait out deadlines. So it runs
+# alone, and wheel.build does most of that work beforehand, in the time that those tests leave. If the build cannot be
+# done, e2e.wheel says why.
+add_test(NAME wheel.build COMMAND nice ${PROJECT_SOURCE_DIR}/scripts/package --quick ${CMAKE_CURRENT_BINARY_DIR}/wheel)
+set_tests_properties(wheel.build PROPERTIES LABELS e2e TIMEOUT 1800 SKIP_RETURN_CODE 3 COST 1000
+                                            ENVIRONMENT "NCCLPROBE_SETUP=conda;CMAKE_BUILD_PARALLEL_LEVEL=1")
+set_tests_properties(e2e.wheel PROPERTIES RUN_SERIAL ON DEPENDS wheel.build)

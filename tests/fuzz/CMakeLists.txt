@@ -23,7 +23,7 @@ add_test(NAME fuzz.configure
                  -DCMAKE_CXX_COMPILER=${NCCLPROBE_CLANG})
 add_test(NAME fuzz.build COMMAND nice ${CMAKE_COMMAND} --build ${program} --parallel 1)
 set_tests_properties(fuzz.configure PROPERTIES LABELS fuzz FIXTURES_SETUP fuzzer_project)
-set_tests_properties(fuzz.build PROPERTIES LABELS fuzz TIMEOUT 900 FIXTURES_REQUIRED fuzzer_project
+set_tests_properties(fuzz.build PROPERTIES LABELS fuzz TIMEOUT 1800 FIXTURES_REQUIRED fuzzer_project
                                            FIXTURES_SETUP fuzzer)
 
 # The runs are counted, not timed, so that a slow machine tries as many inputs.

@@ -115,12 +115,13 @@ std::vector<std::string> evidenceOf(const Evidence& evidence, const FabricResult
   const FabricFault& fault = group.first;
   std::vector<std::string> lines{fault.detail};
   if (fault.kind == FabricFaultKind::LosesLargePackets) {
-    lines.push_back(fault.working_mtu > 0 ? fmt::format("the same writes pass with an MTU of {}", fault.working_mtu)
-                                          : "they fail with every lower MTU too");
+    lines.push_back(fault.working_mtu > 0 ? fmt::format("the large writes pass with an MTU of {}", fault.working_mtu)
+                                          : "the large writes fail with every lower MTU too");
   }
   if (fault.kind == FabricFaultKind::WrongGid && fault.working_gid >= 0)
-    lines.push_back(fmt::format("they pass with index {}", fault.working_gid));
-  if (fault.kind == FabricFaultKind::WrongClass) lines.emplace_back("they pass with the default partition and class");
+    lines.push_back(fmt::format("the raw writes pass with index {}", fault.working_gid));
+  if (fault.kind == FabricFaultKind::WrongClass)
+    lines.emplace_back("the raw writes pass with the default partition and class");
   if (fault.kind == FabricFaultKind::GpuMemory) lines.emplace_back("the same card moves host memory correctly");
   if (fault.kind == FabricFaultKind::LockedMemory) {
     const auto rank = std::ranges::find(evidence.ranks, group.hosts.front(), &RankFacts::host);
@@ -133,7 +134,7 @@ std::vector<std::string> evidenceOf(const Evidence& evidence, const FabricResult
       return card.nic.host == group.hosts.front() && card.outcome == Outcome::Pass;
     });
     lines.push_back(fmt::format(
-        "that shows with {}{}{}", counted(fault.partners, "partner"),
+        "the fault shows with {}{}{}", counted(fault.partners, "partner"),
         fault.witnesses == fault.partners ? ", which work with others"
                                           : fmt::format(", of which {} work with others", fault.witnesses),
         others > 0 ? fmt::format("; {} of {} passed", counted(others, "other card"), group.hosts.front()) : ""));
@@ -231,7 +232,7 @@ Candidates coverageOfFabric(const Evidence& evidence, const FabricResult& result
   }
   const auto offFirstRail = [](const CardResult& card) { return card.rail > 0; };
   if (evidence.hosts.size() > 2 && !result.rails_apart && std::ranges::any_of(result.cards, offFirstRail)) {
-    notes.push_back(note("from one rail to another, raw RDMA was tested between only two pairs of hosts"));
+    notes.push_back(note("from one rail to another, raw RDMA was tested between at most two pairs of hosts"));
     notes.back().fix = "add --collectives allreduce,alltoall, which sends data between every two GPUs";
   }
   std::vector<std::string> untested;

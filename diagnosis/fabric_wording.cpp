@@ -64,8 +64,8 @@ void absorbFault(FaultGroup& group, const FabricFault& fault) {
 }
 
 void finishGroup(FaultGroup& group) {
-  std::set<std::tuple<std::string, std::string, int>> seen;
-  std::erase_if(group.nics, [&](const Nic& nic) { return !seen.emplace(nic.host, nic.device, nic.port).second; });
+  std::set<Nic> seen;
+  std::erase_if(group.nics, [&](const Nic& nic) { return !seen.insert(nic).second; });
   group.hosts = hostsOfCards(group.nics);
 }
 

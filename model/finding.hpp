@@ -27,7 +27,7 @@ struct Nic {
   std::string device;
   int port = 0;
 
-  bool operator==(const Nic&) const = default;
+  auto operator<=>(const Nic&) const = default;
 };
 
 /// Why a symptom occurs. It is seldom as certain as the symptom.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -80,6 +81,11 @@ struct SearchResult {
   bool subsets_skipped = false;  ///< In this replay, subsets of the ranks would make different calls.
   bool followed_fabric = false;  ///< It ended on confirming a way round what the fabric stage had found.
   bool finished = false;
+
+  /// Whether it has found a culprit or a way round the failure.
+  [[nodiscard]] bool explainsFailure() const {
+    return workaround || followed_fabric || std::ranges::any_of(culprits, &Culprit::named);
+  }
 };
 
 }  // namespace ncclprobe

@@ -144,16 +144,15 @@ void compareLinks(const Evidence& good, const Evidence& bad, Differences& found)
 void compareCards(const Evidence& good, const Evidence& bad, Differences& found) {
   const FabricResult before = stageResult<FabricResult>(good).value_or(FabricResult{});
   const FabricResult after = stageResult<FabricResult>(bad).value_or(FabricResult{});
-  const auto key = [](const Nic& nic) { return std::tuple(nic.host, nic.device, nic.port); };
-  std::map<decltype(key({})), const CardResult*> earlier;
-  for (const CardResult& card : before.cards) earlier[key(card.nic)] = &card;
+  std::map<Nic, const CardResult*> earlier;
+  for (const CardResult& card : before.cards) earlier[card.nic] = &card;
   const auto state = [](const CardResult& card) {
     return name(card.outcome) + (card.gbps > 0 && !isFailure(card.outcome) ? " at " + formatRate(card.gbps) : "");
   };
   // Cards that changed alike are one difference, with the figures of the first.
   std::map<std::tuple<Outcome, Outcome, bool>, std::pair<Difference, std::vector<std::string>>> groups;
   for (const CardResult& card : after.cards) {
-    const auto entry = earlier.find(key(card.nic));
+    const auto entry = earlier.find(card.nic);
     if (entry == earlier.end()) continue;
     const CardResult& old = *entry->second;
     const bool rateChanged = !after.one_machine && beyond(kColdNoise, old.gbps, card.gbps);

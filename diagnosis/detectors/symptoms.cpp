@@ -16,11 +16,7 @@ const Trial* trialOf(const Evidence& evidence, const Incident& incident) {
   return usesNccl(incident.stage) ? evidence.firstFailure() : nullptr;
 }
 
-bool explained(const Evidence& evidence) {
-  const auto& search = evidence.search;
-  return search &&
-         (search->workaround || search->followed_fabric || std::ranges::any_of(search->culprits, &Culprit::named));
-}
+bool explained(const Evidence& evidence) { return evidence.search && evidence.search->explainsFailure(); }
 
 /// Makes a finding for each incident that is led by ranks in this role.
 Candidates ranksInRole(const Evidence& evidence, Role role, std::string_view verb) {

@@ -70,8 +70,7 @@ Candidates curedByLibrary(const Evidence& evidence) {
 /// No setting cured the failure, but the user's own values ruled out some that might have.
 Candidates limitedBySettings(const Evidence& evidence) {
   const Trial* failure = recurringFailure(evidence);
-  if (failure == nullptr || !evidence.search || !evidence.search->finished || evidence.search->workaround ||
-      evidence.search->followed_fabric || std::ranges::any_of(evidence.search->culprits, &Culprit::named))
+  if (failure == nullptr || !evidence.search || !evidence.search->finished || evidence.search->explainsFailure())
     return {};
   const bool inCollective = failure->incident->at.activity == Activity::Collective;
   std::set<std::string> limiting;

@@ -80,14 +80,12 @@ std::optional<Remedy> remedyWithoutGidIndex(const Evidence& known, const Faults&
 /// Without these cards on their own hosts, and then without their rails on all. Where rails do not cross, NCCL can do
 /// only the second.
 std::vector<Remedy> remediesWithoutCards(const Evidence& known, const FabricResult& result, const Faults& faults) {
-  std::set<std::tuple<std::string, std::string, int>> faulty;
-  for (const FabricFault& fault : faults) {
-    for (const Nic& nic : fault.nics) faulty.emplace(nic.host, nic.device, nic.port);
-  }
+  std::set<Nic> faulty;
+  for (const FabricFault& fault : faults) faulty.insert(fault.nics.begin(), fault.nics.end());
   std::vector<Nic> own;
   std::set<int> rails;
   for (const CardResult& card : result.cards) {
-    if (!faulty.contains({card.nic.host, card.nic.device, card.nic.port})) continue;
+    if (!faulty.contains(card.nic)) continue;
     own.push_back(card.nic);
     rails.insert(card.rail);
   }

@@ -170,20 +170,31 @@ void addTrials(const Evidence& evidence, Candidate& finding) {
   for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
 }
 
+Confidence confidenceOfGroup(const Evidence& evidence, const FaultGroup& group) {
+  const FabricFault& fault = group.first;
+  const bool ofGpuMemory = fault.kind == FabricFaultKind::GpuMemory;
+  const bool maybeUnused = fault.spare && group.severity == Severity::Error;
+  // GPU memory is tried only once, so there too it takes a cure under NCCL to prove the fault.
+  if (maybeUnused || ofGpuMemory) {
+    const Workaround* cure = curedBy(evidence, ofGpuMemory ? "gdr-off" : "hca");
+    if (cure != nullptr) return std::max(cure->confidence, fault.confidence);
+    return maybeUnused ? Confidence::Suspect : Confidence::Likely;
+  }
+  const bool ofSetting = fault.kind == FabricFaultKind::WrongGid || fault.kind == FabricFaultKind::WrongClass;
+  const bool eitherEnd = fault.extent == Extent::Rail && group.hosts.size() == 2 && !ofSetting;
+  return eitherEnd || fault.kind == FabricFaultKind::Unusable ? std::max(Confidence::Likely, fault.confidence)
+                                                              : fault.confidence;
+}
+
 Candidate findingOfGroup(const Evidence& evidence, const FabricResult& result, const FaultGroup& group) {
   const FabricFault& fault = group.first;
   Candidate finding{.id = causeOfFault(fault),
                     .severity = group.severity,
-                    .confidence = fault.confidence,
+                    .confidence = confidenceOfGroup(evidence, group),
                     .title = describe(group),
                     .fix = fixOf(evidence, group),
                     .evidence = evidenceOf(evidence, result, group),
                     .basis = Basis::Subsets};
-  if (fault.kind == FabricFaultKind::Unusable) finding.confidence = Confidence::Likely;
-  if (fault.spare && group.severity == Severity::Error) {
-    const Workaround* cure = curedBy(evidence, fault.kind == FabricFaultKind::GpuMemory ? "gdr-off" : "hca");
-    finding.confidence = cure != nullptr ? std::max(cure->confidence, fault.confidence) : Confidence::Suspect;
-  }
   // Whole rails, and many paths, point to the switches. No host is at fault for them.
   if (fault.extent == Extent::Card || group.hosts.size() == 2 || fault.kind == FabricFaultKind::WrongGid)
     finding.hosts = group.hosts;

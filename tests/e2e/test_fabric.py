@@ -122,6 +122,21 @@ class SimulatedCards(ProbeTest):
                 self.assert_verdict(run, "failed", finding)
                 self.assert_workaround(run, settings)
 
+    def test_broken_gpudirect_is_proven_only_by_its_cure(self):
+        for arguments, confidence in [((), "proven"), (("--stages", "p2p,fabric"), "likely")]:
+            with self.subTest(confidence):
+                run = self.probe("error,gpu-memory,host=1", *arguments, environment={"NCCL_NET_GDR_LEVEL": "SYS"})
+                self.assert_verdict(run, "failed", "gpudirect-broken")
+                self.assertEqual(run.finding["confidence"], confidence, run.output)
+
+    def test_two_hosts_get_a_proven_way_round_but_neither_card_is_proven_at_fault(self):
+        run = self.probe("hang,host=1,nic=1", cluster="hosts=2;cards=2", ranks=4)
+        self.assert_verdict(run, "failed", "path-broken")
+        self.assertEqual(run.finding["confidence"], "likely", run.output)
+        self.assertEqual(cards_of(run.finding), [("simhost0", "mlx5_1"), ("simhost1", "mlx5_1")])
+        self.assertEqual(run.report["workaround"]["confidence"], "proven", run.output)
+        self.assertEqual(self.view(run, "exclude").split(), [])
+
     def test_a_second_fault_is_still_searched_for(self):
         run = self.probe("corrupt,host=2,nic=1;corrupt,host=0,stage=collective", cluster="hosts=5;cards=2", ranks=5)
         blamed = {one["id"]: one["hosts"] for one in run.report["findings"] if one["hosts"] == ["simhost0"]}

@@ -65,6 +65,8 @@ struct Candidate {
   Yields yields = Yields::Never;
   std::optional<Severity> otherwise;  ///< If it yields, it stays with this severity, as a fact that explains nothing.
   bool is_outcome = false;            ///< It is no explanation: the records show the job's calls going wrong.
+  /// Any of the parts that it names may have the fault. It is ranked by its confidence, but never reported as proven.
+  bool part_unknown = false;
 
   Basis basis = Basis::Tests;
   int earlier_faults = 0;  ///< How many other faults the logs show before it.

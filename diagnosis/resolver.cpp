@@ -141,7 +141,7 @@ std::vector<std::string> nodesUnder(const std::vector<std::string>& hosts, const
 Finding findingOf(const Offer& offer, const Evidence& evidence) {
   return {.id = std::string(offer.about->id),
           .severity = offer.severity,
-          .confidence = offer.confidence,
+          .confidence = offer.part_unknown ? std::max(Confidence::Likely, offer.confidence) : offer.confidence,
           .scope = offer.scope.value_or(offer.about->scope),
           .title = offer.title,
           .cause = offer.cause,

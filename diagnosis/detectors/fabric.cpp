@@ -110,6 +110,8 @@ std::string fixOf(const Evidence& evidence, const FaultGroup& group) {
              : "check that rail's switches and routes; if it is not for NCCL, leave it out with NCCL_IB_HCA";
 }
 
+bool endIsUnknown(const FaultGroup& group) { return group.first.extent == Extent::Rail && group.hosts.size() == 2; }
+
 /// Says what the retries showed, and why this part is the one.
 std::vector<std::string> evidenceOf(const Evidence& evidence, const FabricResult& result, const FaultGroup& group) {
   const FabricFault& fault = group.first;
@@ -139,8 +141,7 @@ std::vector<std::string> evidenceOf(const Evidence& evidence, const FabricResult
                                           : fmt::format(", of which {} work with others", fault.witnesses),
         others > 0 ? fmt::format("; {} of {} passed", counted(others, "other card"), group.hosts.front()) : ""));
   }
-  if (fault.extent == Extent::Rail && group.hosts.size() == 2)
-    lines.emplace_back("with two hosts, it cannot be told which end is at fault");
+  if (endIsUnknown(group)) lines.emplace_back("with two hosts, it cannot be told which end is at fault");
   if (fault.extent == Extent::Path && result.faults_left_out > 0)
     lines.push_back(counted(result.faults_left_out, "further bad path") + " went uncounted");
   if (fault.spare) lines.emplace_back("NCCL may not use these cards in this way");
@@ -180,10 +181,7 @@ Confidence confidenceOfGroup(const Evidence& evidence, const FaultGroup& group) 
     if (cure != nullptr) return std::max(cure->confidence, fault.confidence);
     return maybeUnused ? Confidence::Suspect : Confidence::Likely;
   }
-  const bool ofSetting = fault.kind == FabricFaultKind::WrongGid || fault.kind == FabricFaultKind::WrongClass;
-  const bool eitherEnd = fault.extent == Extent::Rail && group.hosts.size() == 2 && !ofSetting;
-  return eitherEnd || fault.kind == FabricFaultKind::Unusable ? std::max(Confidence::Likely, fault.confidence)
-                                                              : fault.confidence;
+  return fault.kind == FabricFaultKind::Unusable ? Confidence::Likely : fault.confidence;
 }
 
 Candidate findingOfGroup(const Evidence& evidence, const FabricResult& result, const FaultGroup& group) {
@@ -195,6 +193,8 @@ Candidate findingOfGroup(const Evidence& evidence, const FabricResult& result, c
                     .fix = fixOf(evidence, group),
                     .evidence = evidenceOf(evidence, result, group),
                     .basis = Basis::Subsets};
+  const bool ofSetting = fault.kind == FabricFaultKind::WrongGid || fault.kind == FabricFaultKind::WrongClass;
+  finding.part_unknown = endIsUnknown(group) && !ofSetting;
   // Whole rails, and many paths, point to the switches. No host is at fault for them.
   if (fault.extent == Extent::Card || group.hosts.size() == 2 || fault.kind == FabricFaultKind::WrongGid)
     finding.hosts = group.hosts;

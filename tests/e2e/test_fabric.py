@@ -137,6 +137,19 @@ class SimulatedCards(ProbeTest):
         self.assertEqual(run.report["workaround"]["confidence"], "proven", run.output)
         self.assertEqual(self.view(run, "exclude").split(), [])
 
+    def test_a_dead_path_between_two_hosts_leads_and_clears_a_harmless_setting(self):
+        for arguments in [(), ("--no-bisect",)]:
+            with self.subTest(arguments):
+                run = self.probe(
+                    "roce;hang,host=1,nic=1",
+                    *arguments,
+                    cluster="hosts=2;cards=2",
+                    environment={"NCCL_IB_GID_INDEX": "0"},
+                )
+                self.assert_verdict(run, "failed", "path-broken")
+                severities = {one["id"]: one["severity"] for one in run.report["findings"]}
+                self.assertEqual(severities["roce-gid"], "info", run.output)
+
     def test_a_second_fault_is_still_searched_for(self):
         run = self.probe("corrupt,host=2,nic=1;corrupt,host=0,stage=collective", cluster="hosts=5;cards=2", ranks=5)
         blamed = {one["id"]: one["hosts"] for one in run.report["findings"] if one["hosts"] == ["simhost0"]}

@@ -11,6 +11,7 @@ using Arguments = std::vector<std::string>;
 
 int probeCommand(const Arguments& arguments);
 int analyzeCommand(const Arguments& arguments);
+int attachCommand(const Arguments& arguments);
 int watchCommand(const Arguments& arguments);
 int diffCommand(const Arguments& arguments);
 int replayCommand(const Arguments& arguments);
@@ -23,6 +24,8 @@ std::vector<std::string> commandNames();
 /// The program starts itself with these hidden commands.
 inline constexpr const char* kWorkerRole = "internal-worker";
 inline constexpr const char* kUnwinderRole = "internal-unwinder";
+inline constexpr const char* kSamplerRole = "internal-sampler";
+int samplerCommand(const Arguments& arguments);
 int workerCommand(const Arguments& arguments);
 int unwinderCommand(const Arguments& arguments);
 

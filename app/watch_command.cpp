@@ -2,12 +2,24 @@
 
 #include "app/probe_options.hpp"
 #include "base/console.hpp"
+#include "inventory/inventory.hpp"
 #include "report/report_folder.hpp"
 #include "report/verdict.hpp"
 #include "repro/watch/watch.hpp"
+#include "watchdog/debug_info.hpp"
 #include "watchdog/job.hpp"
 
 namespace ncclprobe::app {
+namespace {
+
+/// Without a profiler plugin of its own name, NCCL takes the one in its network plugin.
+bool hasProfilerPlugin() {
+  const inventory::Machine machine;
+  const Descriptor network = machine.files.open(inventory::inspectProcess(machine).net_plugin.value_or(""));
+  return inventory::namesProfilerPlugin(machine) || (network && watchdog::definesSymbol(network, "ncclProfiler_v"));
+}
+
+}  // namespace
 
 int watchCommand(const Arguments& arguments) {
   constexpr const char* kUsage = R"(Usage: ncclprobe watch [OPTION]... -- COMMAND [ARGUMENT]...
@@ -37,14 +49,15 @@ Signals, input, output and the exit code pass through. Verdicts go to standard e
   options.folder = output.folder;
   options.overwrite = output.overwrite;
   options.recorder_library = ownLibrary("recorder/libncclprobe-recorder.so");
-  options.unwinder = {ownExecutable(), kUnwinderRole};
+  options.has_own_profiler = hasProfilerPlugin();
+  options.sampler = {ownExecutable(), kSamplerRole};
 
   const auto emptied = [](const std::filesystem::path& folder) { return report::ReportFolder::named(folder, true); };
   const auto save = [=](Report& report, const std::filesystem::path& path, bool withBundle) {
     const auto extent = withBundle ? report::Extent::Bundle : report::Extent::Page;
     return emptied(path).saveWhatFits(report, extent, output.redact);
   };
-  const ExitStatus status = repro::watchJob(options, {report::headline, report::verdictText, save, emptied});
+  const ExitStatus status = repro::watchJob(options, {report::verdictText, save, emptied});
   drainConsole();
   watchdog::exitLike(status);
 }

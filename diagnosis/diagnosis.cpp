@@ -2,6 +2,7 @@
 
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/host/startup.hpp"
+#include "diagnosis/detectors/live/sampled_job.hpp"
 #include "diagnosis/resolver.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -22,6 +23,8 @@ Detectors allDetectors() {
 }
 
 Verdict diagnose(const Evidence& evidence) { return resolve(evidence, allDetectors()); }
+
+bool waitsForFiles(const Evidence& evidence) { return live::waitsForFiles(evidence); }
 
 bool mayUseGpus(const Evidence& evidence) { return readyForTests(evidence); }
 

@@ -53,6 +53,12 @@ class RecordingMerger {
     names_.insert(files.name);
     tasks_ = std::max(tasks_, notes.tasks);
     for (const std::string& sentence : notes.unseen) noteMissing(sentence);
+    job_.samples.insert(job_.samples.end(), notes.samples.begin(), notes.samples.end());
+    if (notes.host_sample) job_.hosts.push_back(*notes.host_sample);
+    if (notes.exit && !(job_.exit && job_.exit->failed())) job_.exit = notes.exit;
+    job_.interrupted |= notes.interrupted;
+    job_.attached |= notes.attached;
+    job_.alarmed |= notes.alarmed;
     std::set<int> read;
     for (const ProcessNotes& process : notes.processes) {
       const fs::path path = files.record(process.record);
@@ -66,6 +72,7 @@ class RecordingMerger {
 
   JobCalls finish(const std::string& folder) {
     job_.recording = folder;
+    job_.samples = distinctRanks(std::move(job_.samples));
     addRanksWithoutCalls();
     const auto watchers = std::ssize(names_);
     job_.partial |= tasks_ > watchers || launcherHosts_ > watchers || lacksKnownMember();
@@ -154,10 +161,17 @@ JobCalls readRecordings(const std::vector<std::string>& folders) {
   RecordingMerger merger;
   for (const std::string& folder : folders) {
     const std::vector<WatcherFiles> watchers = watchersOf(folder);
-    if (watchers.empty()) throw Error(ErrorKind::Input, folder + " holds no recording of ncclprobe watch");
+    if (watchers.empty()) throw Error(ErrorKind::Input, folder + " holds no recording of ncclprobe watch or attach");
     for (const WatcherFiles& files : watchers) merger.addFromDisk(files);
   }
   return merger.finish(folders.size() == 1 ? folders.front() : "");
+}
+
+JobCalls mergeNotes(const std::vector<WatcherNotes>& notes) {
+  RecordingMerger merger;
+  for (size_t index = 0; index < notes.size(); ++index)
+    merger.add({.name = std::to_string(index)}, notes[index], [](int) { return ""; });
+  return merger.finish("");
 }
 
 JobCalls readRecordingWith(const OwnRecording& own, const fs::path& folder) {

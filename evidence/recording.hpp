@@ -8,12 +8,15 @@
 
 namespace ncclprobe::evidence {
 
-/// Tells whether this is the --out folder of a `watch`, or the folder `recording` inside that.
+/// Tells whether this is the --out folder of a `watch` or an `attach`, or the folder `recording` inside that.
 bool holdsRecording(const std::filesystem::path& folder);
 
 /// Merges the recordings of one job. What is damaged is left out, and named in `unseen`. Throws ErrorKind::Input for a
 /// folder that holds no recording, or one of a newer version.
 JobCalls readRecordings(const std::vector<std::string>& folders);
+
+/// Merges what `attach` has seen on each host.
+JobCalls mergeNotes(const std::vector<WatcherNotes>& notes);
 
 /// What a running `watch` holds in memory.
 struct OwnRecording {

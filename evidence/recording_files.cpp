@@ -73,7 +73,8 @@ Call callOf(const CallEntry& entry, bool laterCallCompleted) {
             .group = entry.group,
             .stream = entry.stream,
             .time = seconds(entry.time),
-            .finish_time = seconds(entry.finish_time)};
+            .finish_time = seconds(entry.finish_time),
+            .held_back = entry.held_back != 0 && entry.state == CallState::Returned};
   if (entry.type < namesOf(DataType{}).size()) call.type = static_cast<DataType>(entry.type);
   if (entry.op < namesOf(ReduceOp{}).size()) call.op = static_cast<ReduceOp>(entry.op);
   if (entry.state <= CallState::Unknown) call.state = entry.state;

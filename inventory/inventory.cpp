@@ -119,6 +119,16 @@ HostFacts inspectHost(const Machine& machine) {
   return host;
 }
 
+HostActivity readActivity(const Machine& machine) {
+  HostActivity activity{.ports = readPortActivity(machine.files)};
+  try {
+    activity.gpus = readGpuActivity(machine.nvml);
+  } catch (const Error&) {
+    return activity;  // inspectHost says why.
+  }
+  return activity;
+}
+
 std::vector<std::string> ncclCopies(const Machine& machine) {
   std::vector<std::string> paths;
   for (const Library& library : findLibraries(machine, findPython(machine).value_or(PythonEnvironment{}))) {
@@ -142,6 +152,11 @@ Reply identifyRank(const std::optional<Machine>& machine, const std::string& pyt
   if (refusal) reply.identity->nccl_error = refusal;
   if (machine) reply.identity->process = inspectProcess(*machine);
   return reply;
+}
+
+bool namesProfilerPlugin(const Machine& machine) {
+  return machine.environment.contains("NCCL_PROFILER_PLUGIN") || fileSettings(machine).contains("NCCL_PROFILER_PLUGIN") ||
+         !findWithLoader(machine, "libnccl-profiler.so").empty();
 }
 
 ProcessFacts inspectProcess(const Machine& machine) {

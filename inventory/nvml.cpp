@@ -112,6 +112,20 @@ class Nvml {
     return gpu;
   }
 
+  [[nodiscard]] GpuActivity activity(int index) const {
+    struct Rates {
+      unsigned kernels;
+      unsigned memory;
+    };
+    GpuFacts gpu;
+    void* device = nullptr;
+    if (call("nvmlDeviceGetHandleByIndex_v2", static_cast<unsigned>(index), &device) != kSuccess) return {};
+    addProcesses(gpu, device);
+    const auto pci = ask<PciRecord>("nvmlDeviceGetPciInfo_v3", device);
+    const auto rates = ask<Rates>("nvmlDeviceGetUtilizationRates", device);
+    return {pci ? pci->address() : "", static_cast<int>(gpu.processes.size()), rates ? static_cast<int>(rates->memory) : 0};
+  }
+
  private:
   /// Calls a function and returns NVML's result code.
   template <typename... Arguments>
@@ -269,6 +283,13 @@ std::vector<GpuFacts> readGpus(const std::string& library) {
   const Nvml nvml(library);
   std::vector<GpuFacts> gpus(nvml.gpuCount());
   for (int index = 0; index < std::ssize(gpus); ++index) gpus[index] = nvml.gpu(index);
+  return gpus;
+}
+
+std::vector<GpuActivity> readGpuActivity(const std::string& library) {
+  const Nvml nvml(library);
+  std::vector<GpuActivity> gpus(nvml.gpuCount());
+  for (int index = 0; index < std::ssize(gpus); ++index) gpus[index] = nvml.activity(index);
   return gpus;
 }
 

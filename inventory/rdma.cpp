@@ -73,4 +73,19 @@ Rdma readRdma(const SystemFiles& files) {
   return rdma;
 }
 
+std::vector<PortActivity> readPortActivity(const SystemFiles& files) {
+  std::vector<PortActivity> ports;
+  for (const IbPort& port : readRdma(files).ports) {
+    PortActivity& activity = ports.emplace_back(PortActivity{port.device, port.port, port.state});
+    for (const std::string_view counter :
+         {"counters/link_downed", "counters/symbol_error", "counters/port_rcv_errors", "counters/port_xmit_discards",
+          "hw_counters/local_ack_timeout_err", "hw_counters/packet_seq_err", "hw_counters/rnr_nak_retry_err"}) {
+      const std::string path = fmt::format("/sys/class/infiniband/{}/ports/{}/{}", port.device, port.port, counter);
+      if (const auto count = files.readNumber<uint64_t>(path))
+        activity.errors.emplace(counter.substr(counter.find('/') + 1), *count);
+    }
+  }
+  return ports;
+}
+
 }  // namespace ncclprobe::inventory

@@ -90,6 +90,16 @@ inline constexpr auto kServiceFunctions =
 inline constexpr auto kCrashFunctions = std::to_array<std::string_view>(
     {"abort", "__GI_abort", "std::terminate", "__cxa_throw", "__assert_fail", "ucs_handle_error"});
 
+/// A Python frame with one of these in its path saves or loads a checkpoint, or compiles. That can take minutes.
+inline constexpr auto kSlowWorkPaths = std::to_array<std::string_view>(
+    {"torch/serialization.py", "distributed/checkpoint/", "safetensors/", "dist_checkpointing/", "checkpoint_engine/",
+     "orbax/checkpoint/", "_inductor/compile_fx.py", "_dynamo/convert_frame.py", "triton/compiler/",
+     "utils/cpp_extension.py"});
+
+/// A Python file with one of these in its path belongs to a library, not to the job.
+inline constexpr auto kLibraryPaths =
+    std::to_array<std::string_view>({"/site-packages/", "/dist-packages/", "/lib/python", "/lib64/python"});
+
 /// Python files that only start the program's own code.
 inline constexpr auto kStarterFiles =
     std::to_array<std::string_view>({"process.py", "spawn.py", "runpy.py", "<frozen runpy>", "<string>"});

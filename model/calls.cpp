@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace ncclprobe {
 
 std::string describe(const Call& call) {
@@ -15,6 +17,11 @@ std::string describe(const Call& call) {
   if (isTransfer(call.function))
     text += fmt::format(" {} {}", call.function == Function::Send ? "to" : "from", call.peer);
   return text;
+}
+
+bool JobCalls::sawNccl() const {
+  return std::ranges::any_of(processes, [](const ProcessCalls& one) { return !one.memberships.empty(); }) ||
+         std::ranges::any_of(samples, [](const ProcessSample& one) { return !one.communicators.empty(); });
 }
 
 uint64_t extendHash(uint64_t hash, const Call& call) {

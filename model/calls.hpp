@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "model/process.hpp"
-#include "model/workload.hpp"
+#include "model/sample.hpp"
 
 // The NCCL calls of a user's job, whoever recorded them. Times are seconds since 1970 by the clock of the process's own
 // host; 0 is unknown.
@@ -16,33 +15,6 @@ namespace ncclprobe {
 /// The most reliable source comes first.
 enum class CallSource { Recorder, Profiler, FlightRecorder, CollLines };
 NCCLPROBE_NAMES(CallSource, "recorder", "profiler", "flight-recorder", "coll-lines");
-
-struct Call {
-  size_t communicator = 0;  ///< Index into the process's memberships.
-  /// Collectives are numbered from 1 in each communicator, and sends and receives from 1 for each peer. Calls that
-  /// belong together therefore have equal numbers. It is 0 if it is not known.
-  uint64_t sequence = 0;
-  Function function = Function::Other;
-  CallState state = CallState::Unknown;
-  std::optional<uint64_t> count;  ///< Count, type and op are empty if they were not seen or may differ by rank.
-  std::optional<DataType> type;
-  std::optional<ReduceOp> op;  ///< Mulsum for every operator that the job made itself.
-  int peer = -1;               ///< The root or the peer, as a rank of the communicator; -1 if none or not seen.
-  uint64_t group = 0;          ///< Shared by the calls of one outermost ncclGroupStart of this process; 0 outside one.
-  uint64_t stream = 0;
-  double time = 0;         ///< When the call was made.
-  std::string note;        ///< What the source adds for a reader: its own name for the call, a file and line.
-  double finish_time = 0;  ///< When it was seen to be completed. Lateness across hosts is measured from it.
-
-  [[nodiscard]] bool outstanding() const { return state == CallState::Called || state == CallState::Returned; }
-};
-
-/// "allreduce of 1024 float (sum)", "send of 8 half to 3"
-std::string describe(const Call& call);
-
-/// The running hash after one more collective, from 0. It leaves out what may differ: the operator of a call that
-/// does not reduce, the root of one that has none.
-uint64_t extendHash(uint64_t hash, const Call& call);
 
 struct Transfers {
   uint64_t sends = 0;
@@ -116,6 +88,15 @@ struct JobCalls {
   /// Only some hosts' records are here (a live verdict without a shared folder), so a missing one means nothing.
   bool partial = false;
   std::vector<std::string> unseen;  ///< Sentences that say what the records lack, such as a damaged file.
+  std::vector<ProcessSample> samples;  ///< What was read of the running processes from outside.
+  std::vector<HostSample> hosts;
+  bool attached = false;  ///< `attach` took them, so no deadline has passed.
+  bool alarmed = false;   ///< `watch` took them after its deadline had passed.
+  std::optional<ExitStatus> exit;  ///< How a watched command ended. If there were several, one that failed.
+  bool interrupted = false;        ///< It was told to end, by a signal to `watch`.
+
+  /// Tells whether any process was seen to have a communicator.
+  [[nodiscard]] bool sawNccl() const;
 };
 
 }  // namespace ncclprobe

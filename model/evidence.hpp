@@ -7,6 +7,7 @@
 
 #include "model/calls.hpp"
 #include "model/host.hpp"
+#include "model/job_activity.hpp"
 #include "model/link.hpp"
 #include "model/logs.hpp"
 #include "model/plan.hpp"
@@ -58,6 +59,7 @@ struct Evidence {
   std::optional<EarlyEnd> early_end;
   std::optional<LogFacts> logs;   ///< Read from the analyzed text, or from the first trial that failed.
   std::optional<JobCalls> calls;  ///< The calls of a job that was watched or left dumps. They are not saved.
+  std::optional<JobActivity> job;  ///< What a report shows of that job, if it was watched or attached to.
   std::optional<ReplayFacts> replay;
   std::string first_warning;            ///< NCCL's first warning, as a whole line.
   std::string nccl_build;               ///< NCCL's own name for its build, such as "2.27.7+cuda12.9".

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model/finding.hpp"
+#include "model/process.hpp"
 
 // What was read from text: logs and the output of tools. Every collection here is bounded by its reader.
 namespace ncclprobe {
@@ -137,10 +138,6 @@ struct ListedPort {
   double gbits = 0;
   Quote quote;  ///< The line with its state.
 };
-
-/// What a stack shows a process to do. A later value says more.
-enum class Doing { Other, WaitsForGpu, InNccl, InCollective };
-NCCLPROBE_NAMES(Doing, "other", "waits-for-gpu", "in-nccl", "in-collective");
 
 /// Where py-spy, faulthandler or a debugger found a process.
 struct ProcessStack {

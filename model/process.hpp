@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "base/names.hpp"
+
 namespace ncclprobe {
 
 struct ThreadDump {
@@ -19,9 +21,15 @@ struct ProcessDump {
   std::string stack_error;          ///< Why there are no frames.
 };
 
+/// What a stack shows a process to do. A later value says more.
+enum class Doing { Other, WaitsForGpu, InNccl, InCollective };
+NCCLPROBE_NAMES(Doing, "other", "waits-for-gpu", "in-nccl", "in-collective");
+
 struct ExitStatus {
   int code = 0;
   int signal = 0;  ///< Not 0: a signal ended it.
+
+  [[nodiscard]] bool failed() const { return code != 0 || signal != 0; }
 };
 
 /// "signal 11 (Segmentation fault)" or "exit code 1"

@@ -2,7 +2,7 @@
 
 #include "model/calls.hpp"
 
-// What one `watch` observed of its processes from outside. It is saved in the recording, beside their own records.
+// What one `watch` or `attach` observed from outside. It is saved in the recording, beside the processes' own records.
 namespace ncclprobe {
 
 struct ProcessNotes {
@@ -27,8 +27,14 @@ struct WatcherNotes {
   int tasks = 0;     ///< How many copies of `watch` its launcher started; 0 if not known.
   int answered = 0;  ///< The last alarm for which it has taken stacks.
   bool finished = false;
+  bool attached = false;  ///< They are those of `attach`.
   std::vector<ProcessNotes> processes;
   std::vector<std::string> unseen;
+  std::vector<ProcessSample> samples;
+  bool alarmed = false;  ///< The samples were taken after the deadline, and the job has not moved since.
+  std::optional<HostSample> host_sample;
+  std::optional<ExitStatus> exit;  ///< How the command ended, unless `watch` ended it.
+  bool interrupted = false;
 };
 
 /// A job that is killed after a call has waited this long counts as stalled, even if no deadline has passed.

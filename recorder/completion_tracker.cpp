@@ -28,7 +28,7 @@ CudaEvents::CudaEvents() {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   const auto bind = [&]<typename Pointer>(Pointer& function, const char* name) {
     function = driver == nullptr ? nullptr : reinterpret_cast<Pointer>(dlsym(driver, name));
-    if (function == nullptr) driver = nullptr;  // The last pointer is thus set only if all are.
+    if (function == nullptr) driver = nullptr;  // A pointer is thus set only if all before it are.
   };
   bind(currentContext_, "cuCtxGetCurrent");
   bind(streamContext_, "cuStreamGetCtx");
@@ -40,6 +40,7 @@ CudaEvents::CudaEvents() {
   bind(query_, "cuEventQuery");
   bind(destroy_, "cuEventDestroy_v2");
   bind(record_, "cuEventRecord");
+  bind(captureInfo_, "cuStreamGetCaptureInfo_v2");
 }
 
 bool CudaEvents::create(void* stream, Event& event) const {
@@ -62,6 +63,13 @@ CallState CudaEvents::recordEvent(void* stream, Event& event) const {
   return record_(event, stream) == 0 ? CallState::Returned : CallState::Unknown;
 }
 
+void* CudaEvents::capturingGraph(void* stream) const {
+  int capturing = 0;
+  void* graph = nullptr;
+  const bool known = captureInfo_ != nullptr && captureInfo_(stream, &capturing, nullptr, &graph, nullptr, nullptr) == 0;
+  return known && capturing != 0 ? graph : nullptr;
+}
+
 CallState CudaEvents::query(Event event) const {
   const int result = query_(event);
   if (result == kNotReady) return CallState::Returned;
@@ -73,15 +81,22 @@ void CudaEvents::useRelaxedCaptureMode() const {
   exchangeCaptureMode_(&mode);
 }
 
+const CudaEvents& CompletionTracker::driver(Lock& lock) {
+  if (cuda_) return *cuda_;
+  const CudaEvents found = unlocked(lock, [] { return CudaEvents(); });
+  return cuda_ ? *cuda_ : cuda_.emplace(found);
+}
+
+void* CompletionTracker::capturingGraph(Lock& lock, void* stream) {
+  return unlocked(lock, [&, &cuda = driver(lock)] { return cuda.capturingGraph(stream); });
+}
+
 CompletionTracker::RecordedEvent CompletionTracker::recordEvent(Lock& lock, int communicator, void* stream) {
   if (stopped_) return {};
-  if (!cuda_) {
-    const CudaEvents found = unlocked(lock, [] { return CudaEvents(); });
-    if (!cuda_) cuda_ = found;
-  }
-  if (!cuda_->present()) {
+  const CudaEvents& cuda = driver(lock);
+  if (!cuda.present()) {
     Event none = nullptr;
-    return {cuda_->recordEvent(stream, none)};
+    return {cuda.recordEvent(stream, none)};
   }
   if (!running_ && !startThread()) return {};
   if (std::ssize(queues_) <= communicator) queues_.resize(communicator + 1);
@@ -91,14 +106,18 @@ CompletionTracker::RecordedEvent CompletionTracker::recordEvent(Lock& lock, int 
     event = spare.back();
     spare.pop_back();
   }
-  const CallState state = unlocked(lock, [&, &cuda = *cuda_] { return cuda.recordEvent(stream, event); });
+  const CallState state = unlocked(lock, [&] { return cuda.recordEvent(stream, event); });
   if (state != CallState::Returned && event != nullptr) spare.push_back(event);
-  return {state, event};
+  return {state, state == CallState::Returned ? event : nullptr};
 }
 
-void CompletionTracker::track(CallId call, RecordedEvent recorded) {
+void CompletionTracker::release(int communicator, Event event) {
+  if (event != nullptr) queues_[communicator].spare.push_back(event);
+}
+
+void CompletionTracker::track(CallId call, RecordedEvent recorded, Event before) {
   if (recorded.state != CallState::Returned) return writer_.endCall(call, recorded.state);
-  queues_[call.communicator].waiting.push_back({call, recorded.event});
+  queues_[call.communicator].waiting.push_back({call, recorded.event, before});
   writer_.markReturned(call);
 }
 
@@ -125,17 +144,29 @@ bool CompletionTracker::startThread() {
 
 void CompletionTracker::endFirst(Queue& queue, CallState state) {
   Event event = queue.waiting.front().event;
+  if (Event before = queue.waiting.front().before) queue.spare.push_back(before);
   for (; !queue.waiting.empty() && queue.waiting.front().event == event; queue.waiting.pop_front()) {
     writer_.endCall(queue.waiting.front().call, state);
   }
   queue.spare.push_back(event);
 }
 
+void CompletionTracker::noteHeldBack(Lock& lock, Queue& queue) {
+  const Waiting first = queue.waiting.front();
+  if (first.before == nullptr || stopped_) return;
+  const bool held = unlocked(lock, [&, &cuda = driver(lock)] { return cuda.query(first.before); }) == CallState::Returned;
+  for (const Waiting& one : queue.waiting) {
+    if (one.call.number < first.call.number || one.event != first.event) break;
+    writer_.markHeldBack(one.call, held);
+  }
+}
+
 void CompletionTracker::poll(Lock& lock, Queue& queue) {
   while (!queue.waiting.empty() && !stopped_ && cuda_) {
     const Waiting first = queue.waiting.front();
     const CallState state = unlocked(lock, [&, &cuda = *cuda_] { return cuda.query(first.event); });
-    if (state == CallState::Returned || queue.waiting.empty() || queue.waiting.front().event != first.event) return;
+    if (queue.waiting.empty() || queue.waiting.front().event != first.event) return;
+    if (state == CallState::Returned) return noteHeldBack(lock, queue);
     endFirst(queue, state);
   }
 }

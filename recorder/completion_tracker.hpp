@@ -23,6 +23,8 @@ class CudaEvents {
   /// Records `event` on the stream, creating it if it is null, and returns CallState::Returned. Any other state says
   /// why there is nothing to wait for.
   CallState recordEvent(void* stream, Event& event) const;
+  /// Gives the graph that the stream is being captured into, or null.
+  [[nodiscard]] void* capturingGraph(void* stream) const;
   /// Gives Returned while the work before the event is running, and Abandoned after a GPU fault.
   [[nodiscard]] CallState query(Event event) const;
   void destroy(Event event) const { destroy_(event); }
@@ -37,6 +39,7 @@ class CudaEvents {
   int (*pushContext_)(void*) = nullptr;
   int (*popContext_)(void**) = nullptr;
   int (*isCapturing_)(void*, int*) = nullptr;
+  int (*captureInfo_)(void*, int*, uint64_t*, void**, void*, size_t*) = nullptr;
   int (*exchangeCaptureMode_)(int*) = nullptr;
   int (*create_)(Event*, unsigned) = nullptr;
   int (*query_)(Event) = nullptr;
@@ -57,8 +60,12 @@ class CompletionTracker {
   };
   /// Records a CUDA event behind the work that a communicator has just put on a stream.
   RecordedEvent recordEvent(Lock& lock, int communicator, void* stream);
-  /// Ends the call once that event has completed. Several calls may share one event.
-  void track(CallId call, RecordedEvent recorded);
+  /// Ends the call once that event has completed. Until the event `before` has, the call counts as held back.
+  /// Several calls may share these.
+  void track(CallId call, RecordedEvent recorded, Event before);
+  /// Takes back an event that `track` will not get.
+  void release(int communicator, Event event);
+  [[nodiscard]] void* capturingGraph(Lock& lock, void* stream);
 
   /// Brings the record up to date, but gives up if the driver blocks the polling thread.
   void flush(Lock& lock);
@@ -71,15 +78,18 @@ class CompletionTracker {
   struct Waiting {
     CallId call;
     Event event;
+    Event before;
   };
   struct Queue {
     std::deque<Waiting> waiting;  ///< A communicator finishes its calls in order.
     std::vector<Event> spare;
   };
 
+  const CudaEvents& driver(Lock& lock);
   bool startThread();
   void run();
   void poll(Lock& lock, Queue& queue);
+  void noteHeldBack(Lock& lock, Queue& queue);
   void endFirst(Queue& queue, CallState state);
 
   RecordWriter& writer_;

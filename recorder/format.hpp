@@ -7,7 +7,8 @@
 #include "model/call_types.hpp"
 
 // The layout of one process's record, in shared memory and in a .calls file: a header, then the tables it points to.
-// Numbers are little-endian, and times are nanoseconds since 1970. Any change needs a new kRecordingVersion.
+// Numbers are little-endian, and times are nanoseconds since 1970. Moving a field, or changing its meaning, needs a new
+// kRecordingVersion. Unused bytes are 0.
 namespace ncclprobe::recorder {
 
 inline constexpr std::array<char, 8> kMagic{'N', 'C', 'C', 'L', 'P', 'R', 'E', 'C'};
@@ -102,8 +103,9 @@ struct CallEntry {
   uint8_t type;  ///< ncclDataType_t, or kNotSeen.
   uint8_t op;    ///< ncclRedOp_t, with 5 for one that the job made, or kNotSeen.
   CallState state;
-  uint16_t unused;
-  uint32_t check;  ///< It reveals a copy taken during a write. The state and finish time are left out.
+  uint8_t held_back;  ///< Earlier work on its stream is unfinished.
+  uint8_t unused;
+  uint32_t check;  ///< It reveals a copy taken during a write. What changes later is left out.
 
   [[nodiscard]] constexpr uint32_t expectedCheck() const {
     const uint64_t small = uint64_t{static_cast<uint32_t>(peer)} << 32 | uint64_t{communicator} << 16 |

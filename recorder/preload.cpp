@@ -102,15 +102,6 @@ constexpr auto kNothing = [](auto&&... /*unused*/) {};
 
 }  // namespace
 
-#define CALLER __builtin_return_address(0)
-/// A callable that passes the arguments on to the real function of that name.
-#define REAL(name, ...)                                                              \
-  [&, caller = CALLER] {                                                             \
-    static constinit RealFunction real(#name);                                       \
-    const auto function = reinterpret_cast<decltype(&name)>(real.forCaller(caller)); \
-    return function == nullptr ? int{kInternalError} : function(__VA_ARGS__);        \
-  }
-
 #pragma GCC visibility push(default)
 extern "C" {
 

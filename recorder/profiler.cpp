@@ -141,13 +141,16 @@ int startV4(void* context, void** event, Description<uint8_t>* about) {
     if (about->type == kKernelChannel && about->parent != nullptr) *event = handleOf(numberOf(about->parent), true);
     if (about->type != kColl && about->type != kP2p) return;
     const GroupId group = recorder.newGroup();
+    const auto begin = [&](const auto& call, int peer) {
+      Arguments arguments = argumentsOf(call.function, call.count, call.type, peer, nullptr);
+      arguments.before_launch = false;
+      recorder.beginCall(group, false, context, arguments);
+    };
     if (about->type == kColl) {
-      const CollLaunch& call = about->coll;
-      recorder.beginCall(group, false, context, argumentsOf(call.function, call.count, call.type, call.root, nullptr));
+      begin(about->coll, about->coll.root);
       *event = handleOf(group, false);
     } else {
-      const P2pLaunch& call = about->p2p;
-      recorder.beginCall(group, false, context, argumentsOf(call.function, call.count, call.type, call.peer, nullptr));
+      begin(about->p2p, about->p2p.peer);
       recorder.endCall(group, CallState::Unknown);  // Sends and receives share their channels' events.
     }
   });

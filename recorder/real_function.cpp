@@ -4,6 +4,7 @@
 #include <link.h>
 
 #include <new>
+#include <string_view>
 
 namespace ncclprobe::recorder {
 namespace {
@@ -61,8 +62,10 @@ void* findIn(const char* path, const char* name) {
 }  // namespace
 
 void* findReal(const char* name, const void* caller) {
+  // A process can hold two versions of the CUDA runtime, and each caller must reach its own.
+  void* function = std::string_view(name).starts_with("cuda") ? findIn(segmentOf(caller).path, name) : nullptr;
   // RTLD_NEXT does not see an NCCL that came with a Python module.
-  void* function = dlsym(RTLD_NEXT, name);
+  if (function == nullptr) function = dlsym(RTLD_NEXT, name);
   if (function == nullptr) function = findIn(segmentOf(caller).path, name);
   if (function == nullptr) function = findIn("libnccl.so.2", name);
   for (int i = 0; function == nullptr && nthLibrary(i) != nullptr; ++i) function = findIn(nthLibrary(i), name);

@@ -27,4 +27,16 @@ class RealFunction {
   std::atomic<const Binding*> bindings_ = nullptr;
 };
 
+/// NCCL and CUDA both take this number for a failure of their own.
+inline constexpr int kNoRealFunction = 3;
+
+#define CALLER __builtin_return_address(0)
+/// A callable that passes the arguments on to the real function of that name.
+#define REAL(name, ...)                                                              \
+  [&, caller = CALLER] {                                                             \
+    static constinit RealFunction real(#name);                                       \
+    const auto function = reinterpret_cast<decltype(&name)>(real.forCaller(caller)); \
+    return function == nullptr ? kNoRealFunction : function(__VA_ARGS__);        \
+  }
+
 }  // namespace ncclprobe::recorder

@@ -125,6 +125,10 @@ void RecordWriter::markReturned(CallId call) {
   if (CallEntry* entry = find(call.number)) entry->state = CallState::Returned;
 }
 
+void RecordWriter::markHeldBack(CallId call, bool held) {
+  if (CallEntry* entry = find(call.number)) entry->held_back = held ? 1 : 0;
+}
+
 void RecordWriter::endCall(CallId call, CallState state) {
   CallEntry* entry = find(call.number);
   if (entry != nullptr) entry->state = state;

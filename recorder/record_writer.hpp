@@ -13,6 +13,7 @@ struct Arguments {
   int op = kNotSeen;
   int peer = -1;
   void* stream = nullptr;
+  bool before_launch = true;  ///< The job's own thread is making the call, and has put nothing on the stream for it.
 };
 
 /// Holds what is needed to end a call, even after the ring has overwritten it.
@@ -38,6 +39,7 @@ class RecordWriter {
   /// Completes a send or receive that began without its peer.
   void setPeer(uint64_t number, int peer);
   void markReturned(CallId call);
+  void markHeldBack(CallId call, bool held);
   void endCall(CallId call, CallState state);
 
  private:

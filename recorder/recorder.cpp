@@ -115,8 +115,9 @@ void Recorder::endCalls(Lock& lock, int result, Chosen chosen) {
       return call.group == first.group && call.id.communicator == first.id.communicator;
     };
     for (const OpenCall& call : open_) {
-      if (together(call)) completions_.track(call.id, recorded);
+      if (together(call)) completions_.track(call.id, recorded, first.before);
     }
+    if (recorded.state != CallState::Returned) completions_.release(first.id.communicator, first.before);
     std::erase_if(open_, together);
   }
 }
@@ -141,9 +142,43 @@ CallId Recorder::beginCall(GroupId group, bool grouped, Handle handle, const Arg
     ++writer_.header().unrecorded;
     return {};
   }
+  void* graph = seesReplays_ && arguments.before_launch ? completions_.capturingGraph(lock, arguments.stream) : nullptr;
+  if (graph == nullptr) return openCall(lock, group, grouped, index, arguments);
+  // The profiler interface never tells the peer of a captured send or receive.
+  if (!isTransfer(arguments.kind) || arguments.peer >= 0) graphs_[graph].push_back({index, arguments});
+  return {};
+}
+
+CallId Recorder::openCall(Lock& lock, GroupId group, bool grouped, int index, const Arguments& arguments) {
+  const bool first = std::none_of(open_.rbegin(), open_.rend(), [&](const OpenCall& call) {
+    return call.group == group && call.id.communicator == index;
+  });
+  Event before = first && arguments.before_launch ? completions_.recordEvent(lock, index, arguments.stream).event : nullptr;
   const CallId id = writer_.beginCall(index, arguments, grouped ? group : 0);
-  open_.push_back({group, id, arguments.stream});
+  open_.push_back({group, id, arguments.stream, before});
   return id;
+}
+
+void Recorder::copyGraph(void* copy, void* graph) {
+  const Lock lock(mutex_);
+  const auto found = graphs_.find(graph);
+  if (found == graphs_.end()) {
+    graphs_.erase(copy);
+  } else {
+    graphs_[copy] = std::vector(found->second);
+  }
+}
+
+GroupId Recorder::beginReplay(void* graph, void* stream) {
+  Lock lock(mutex_);
+  const auto found = graphs_.find(graph);
+  if (found == graphs_.end()) return 0;
+  const GroupId group = newGroup();
+  for (auto [index, arguments] : std::vector(found->second)) {  // The lock is released in between.
+    arguments.stream = stream;
+    if (writer_.communicator(index).closed == 0) openCall(lock, group, true, index, arguments);
+  }
+  return group;
 }
 
 void Recorder::finish(GroupId group, int result) {
@@ -191,8 +226,10 @@ void Recorder::close(Handle handle, CallState unfinished) {
   indices_.erase(found);
   writer_.communicator(index).closed = 1;
   std::erase_if(open_, [&](const OpenCall& call) {
-    if (call.id.communicator == index) writer_.endCall(call.id, unfinished);
-    return call.id.communicator == index;
+    if (call.id.communicator != index) return false;
+    writer_.endCall(call.id, unfinished);
+    completions_.release(index, call.before);
+    return true;
   });
   completions_.close(lock, index, unfinished);
 }

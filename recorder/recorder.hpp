@@ -50,6 +50,14 @@ class Recorder {
   void noteExit(int code);
   void noteOverflow() { writer_.header().overflowed = 1; }
 
+  /// Notes that the job captures graphs through a CUDA runtime whose launches we see too. A captured call then counts
+  /// each time that its graph is launched, and not at its capture.
+  void expectReplays() { seesReplays_ = true; }
+  /// Notes that an executable graph now does what this graph does. With null it, or any graph, is forgotten.
+  void copyGraph(void* copy, void* graph);
+  /// Begins the calls in this graph as one group, which `finish` must end. Returns 0 if it has none.
+  GroupId beginReplay(void* graph, void* stream);
+
   /// Adds a communicator that the profiler plugin reports. Returns null if the preload sees its creation too.
   Handle addFromProfiler(uint64_t id, int rank, int size);
   void setPeer(uint64_t number, int peer);
@@ -70,9 +78,15 @@ class Recorder {
     GroupId group;
     CallId id;
     void* stream;
+    Event before = nullptr;  ///< Only a group's first call on each communicator has one.
     bool deferred = false;
   };
+  struct CapturedCall {
+    int communicator;
+    Arguments arguments;
+  };
 
+  CallId openCall(Lock& lock, GroupId group, bool grouped, int index, const Arguments& arguments);
   int indexOf(Lock& lock, Handle handle);
   void enter(Lock& lock, const OpenCreation& creation, bool alive);
   template <typename Chosen>
@@ -93,6 +107,8 @@ class Recorder {
   /// Splits that have ended, and whose handle is not known to be one until the job uses it.
   std::vector<OpenCreation> unconfirmed_;
   std::vector<OpenCall> open_;
+  std::atomic<bool> seesReplays_ = false;
+  std::unordered_map<void*, std::vector<CapturedCall>> graphs_;
 };
 
 /// Gives this process's recorder, or null if it is not watched. The first call with `start` set creates it.

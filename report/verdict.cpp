@@ -62,6 +62,7 @@ std::string describeHealthy(const Report& report) {
     return fmt::format("{}, and nothing in this input points to a fault",
                        evidence.logs->signs.contains("test-passed") ? "the test passed" : "the job finished");
   }
+  if (passed.empty() && evidence.job && !evidence.job->summary.empty()) return evidence.job->summary;
   if (passed.empty()) return "nothing in this input points to a fault";
   return fmt::format("{} passed on {}", describeList(passed), counted(evidence.ranks.size(), "rank"));
 }

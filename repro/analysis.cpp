@@ -10,6 +10,7 @@
 #include "diagnosis/policy/policy.hpp"
 #include "evidence/trial_logs.hpp"
 #include "knowledge/causes.hpp"
+#include "repro/live/job_facts.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -40,6 +41,7 @@ Report makeReport(Evidence evidence, bool simulated) {
                 .complete = !evidence.early_end,
                 .verdict = diagnosis::diagnose(evidence)};
   report.evidence = std::move(evidence);
+  addJobFacts(report);
   evidence::quoteLogs(report.evidence);
   return report;
 }
@@ -55,7 +57,8 @@ Report analyzeInputs(evidence::Inputs inputs) {
   }
   Report report = diagnosis::combineReports(std::move(inputs.reports));
   std::vector<Attachment>& attachments = report.evidence.attachments;
-  if (attachments.empty() && !report.redacted) attachments = std::move(inputs.excerpts);
+  if ((attachments.empty() || report.evidence.calls) && !report.redacted)
+    std::ranges::move(inputs.excerpts, std::back_inserter(attachments));
   evidence::quoteLogs(report.evidence);
   return report;
 }

@@ -98,11 +98,20 @@ Fields fieldsOf(SearchResult& it) {
 Fields fieldsOf(StackGroup& it) { return {{"stage", it.stage}, {"ranks", it.ranks}, {"process", it.process}}; }
 Fields fieldsOf(EarlyEnd& it) { return {{"reason", it.reason}, {"detail", it.detail}, {"last_steps", it.last_steps}}; }
 Fields fieldsOf(ReplayFacts& it) { return {{"calls", it.calls}, {"left_out", it.left_out}, {"faults", it.faults}}; }
+Fields fieldsOf(RecentCall& it) {
+  return {{"function", it.function}, {"text", it.text}, {"finished", it.finished}, {"unfinished", it.unfinished}};
+}
+Fields fieldsOf(RankActivity& it) {
+  return {{"rank", it.rank}, {"host", it.host}, {"pid", it.pid}, {"state", it.state}, {"place", it.place},
+          {"calls", it.calls}};
+}
+Fields fieldsOf(RankWait& it) { return {{"waiters", it.waiters}, {"awaited", it.awaited}, {"text", it.text}}; }
+Fields fieldsOf(JobActivity& it) { return {{"summary", it.summary}, {"ranks", it.ranks}, {"waits", it.waits}}; }
 Fields fieldsOf(Evidence& it) {
   return {{"plan", it.plan}, {"ranks", it.ranks}, {"hosts", it.hosts}, {"network", it.network}, {"stages", it.stages},
           {"incidents", it.incidents}, {"links", it.links}, {"measurements", it.measurements}, {"trials", it.trials},
           {"search", it.search}, {"stacks", it.stacks}, {"unkillable_ranks", it.unkillable_ranks},
-          {"early_end", it.early_end}, {"logs", it.logs}, {"replay", it.replay},
+          {"early_end", it.early_end}, {"logs", it.logs}, {"replay", it.replay}, {"job", it.job},
           {"first_warning", it.first_warning}, {"nccl_build", it.nccl_build},
           {"stage_results", &it.stage_results, writeStageResults, readStageResults}};
 }

@@ -10,7 +10,8 @@
 namespace ncclprobe::watchdog {
 
 /// Reads thread states and native stacks, and never throws. Unwinding blocks on a thread in state D, so a child does
-/// it. That child is `unwinder` with the pid appended. It must call `printStacks`, and is killed at the cap.
+/// it. It stops each thread for a moment, so it is only for our own workers.
+/// That child is `unwinder` with the pid appended. It must call `printStacks`, and is killed at the cap.
 ProcessDump dumpProcess(int pid, const std::vector<std::string>& unwinder, Seconds cap);
 
 /// The unwinder's main function. Returns its exit code.
@@ -19,7 +20,13 @@ int printStacks(int pid);
 /// Gives a loopback port that is free now, for one worker's NCCL_RAS_ADDR, or 0 if there is none.
 int freeLoopbackPort();
 
-/// Gives as much of NCCL's RAS status as came from 127.0.0.1 within the cap. It is empty if nothing answers.
-std::string queryRas(int port, Seconds cap);
+struct RasQuery {
+  int port = 0;
+  std::string address = "127.0.0.1";
+  bool json = false;  ///< NCCL before 2.28.7 answers in text all the same.
+};
+
+/// Gives as much of NCCL's RAS status as came within the cap. It is empty if nothing answers.
+std::string queryRas(const RasQuery& query, Seconds cap);
 
 }  // namespace ncclprobe::watchdog

@@ -4,14 +4,9 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <future>
 #include <set>
 
-#include "base/text.hpp"
-#include "recorder/format.hpp"
-#include "watchdog/child_process.hpp"
-#include "watchdog/dump.hpp"
-#include "watchdog/procfs.hpp"
+#include "watchdog/job_processes.hpp"
 
 namespace ncclprobe::watchdog {
 namespace {
@@ -21,54 +16,6 @@ constexpr size_t kMostProcesses = 1024;
 constexpr Seconds kLongestGap{1};
 /// A signal to the whole group can end a process before we have noted it.
 constexpr double kSignalLeadSeconds = 0.1;
-constexpr Seconds kNativeCap{8};
-constexpr Seconds kPythonCap{4};
-
-/// py-spy prints "Thread 12 (idle): "MainThread"", and then that thread's frames, indented.
-std::vector<std::string> mainThreadFrames(const std::string& output) {
-  std::vector<std::string> frames;
-  bool wanted = false;
-  for (const std::string& line : split(output, '\n')) {
-    if (line.starts_with("Thread ")) {
-      wanted = frames.empty() || contains(line, "\"MainThread\"");
-      if (wanted) frames.clear();
-    } else if (wanted && line.starts_with(' ')) {
-      frames.emplace_back(trim(line));
-    }
-  }
-  return frames;
-}
-
-std::vector<std::string> pythonStack(int pid) {
-  try {
-    const std::vector<std::string> command{"py-spy", "dump", "--nonblocking", "--pid", std::to_string(pid)};
-    return mainThreadFrames(runCommand(command, currentEnvironment(), kPythonCap).output);
-  } catch (const Error&) {
-    return {};  // It is not installed.
-  }
-}
-
-ProcessNotes launcherRankOf(int pid) {
-  const Environment environment = environmentOf(pid);
-  const auto number = [&](const char* key) { return parseNumber<int>(lookup(environment, key).value_or("")); };
-  for (const auto& [rank, size, local] : recorder::kLaunchers) {
-    if (number(rank)) return {.pid = pid, .rank = number(rank).value_or(-1), .world_size = number(size).value_or(-1)};
-  }
-  return {.pid = pid};
-}
-
-/// Takes the native stacks of these processes in parallel, within a time limit. With py-spy it takes Python's too.
-void takeStacks(const std::vector<ProcessNotes*>& processes, const std::vector<std::string>& unwinder) {
-  std::vector<std::future<void>> tasks;
-  tasks.reserve(processes.size());
-  for (ProcessNotes* process : processes) {
-    tasks.push_back(std::async([process, &unwinder] {
-      process->native_stack = dumpProcess(process->pid, unwinder, kNativeCap);
-      process->python_stack = pythonStack(process->pid);
-    }));
-  }
-  for (auto& task : tasks) task.get();
-}
 
 /// Finds the descendants of `root` that their launcher's variables show to be ranks, apart from those `known`.
 std::vector<ProcessNotes> findRanksWithoutCalls(int root, const std::set<int>& known) {
@@ -77,7 +24,8 @@ std::vector<ProcessNotes> findRanksWithoutCalls(int root, const std::set<int>& k
   for (const ProcessId& process : processTree(root)) {
     // Reading the variables of a process that is stuck in a driver can block.
     if (!isRunning(process) || readThread(process.pid, process.pid).state == "D") continue;
-    const ProcessNotes place = launcherRankOf(process.pid);
+    ProcessNotes place{.pid = process.pid};
+    std::tie(place.rank, place.world_size) = launcherRankIn(environmentOf(process.pid));
     if (place.rank < 0 || known.contains(place.rank)) continue;
     ProcessNotes& chosen = best[place.rank];
     if (threadIds(place.pid).size() >= threadIds(chosen.pid).size()) chosen = place;
@@ -117,6 +65,11 @@ bool JobTracker::update(Seconds cap) {
   poll(waits.data(), waits.size(), static_cast<int>(cap.count() * 1000));
   const Seconds elapsed = std::min(since(std::exchange(lastUpdate_, now())), kLongestGap);
   const double time = wallTime();
+  // This comes first, because a process's status is lost as soon as its parent has read it.
+  for (size_t i = 0; i < running.size(); ++i) {
+    ProcessNotes& notes = running[i]->notes();
+    if (waits[i + 1].revents != 0) notes.exit = readStat(fmt::format("/proc/{}", notes.pid)).exit;
+  }
   bool resumed = false;
   for (size_t i = 0; i < running.size(); ++i) {
     RecordedProcess& process = *running[i];
@@ -132,12 +85,12 @@ bool JobTracker::update(Seconds cap) {
 
 bool JobTracker::hasNewStall() const {
   return std::ranges::any_of(processes_, [](const RecordedProcess& process) {
-    return !process.gone() && process.notes().stalled && !process.reported();
+    return !process.gone() && process.notes().stalled && process.alarmIsDue();
   });
 }
 
-void JobTracker::collectStacks(const std::vector<std::string>& unwinder) {
-  std::vector<ProcessNotes*> wanted;
+std::vector<int> JobTracker::noteAlarm() {
+  std::vector<int> wanted;
   std::set<int> ranks;
   for (RecordedProcess& process : processes_) {
     ranks.insert(process.header().rank);
@@ -145,14 +98,29 @@ void JobTracker::collectStacks(const std::vector<std::string>& unwinder) {
     // The ranks of one hang do not all begin to wait at the same moment.
     process.notes().stalled |= process.notes().waited >= deadlineOf(process).count() / 2;
     process.markReported();
-    wanted.push_back(&process.notes());
+    wanted.push_back(process.notes().pid);
   }
   ranksWithoutCalls_ = findRanksWithoutCalls(root_, ranks);
   for (ProcessNotes& rank : ranksWithoutCalls_) {
     rank.snapshot_time = wallTime();
-    wanted.push_back(&rank);
+    wanted.push_back(rank.pid);
   }
-  takeStacks(wanted, unwinder);
+  return wanted;
+}
+
+void JobTracker::noteStacks(const std::vector<ProcessSample>& samples) {
+  const auto add = [&](ProcessNotes& notes) {
+    const auto sample = std::ranges::find(samples, notes.pid, &ProcessSample::pid);
+    if (sample == samples.end() || sample->remote) return;
+    notes.native_stack = sample->native_stack;
+    notes.python_stack = sample->python_stack;
+  };
+  for (RecordedProcess& process : processes_) add(process.notes());
+  std::ranges::for_each(ranksWithoutCalls_, add);
+}
+
+void JobTracker::postponeAlarm() {
+  for (RecordedProcess& process : processes_) process.postponeAlarm(deadlineOf(process));
 }
 
 void JobTracker::noteEnd(ExitStatus status) {
@@ -170,12 +138,13 @@ ProcessNotes JobTracker::notesOf(const RecordedProcess& process) const {
   // Whatever ends a hung job did not cause the hang, so its end is not recorded.
   if (!process.gone() || interrupted || (process.reported() && !succeeded)) {
     notes.end_time = 0;
+    notes.exit.reset();
     return notes;
   }
   if (header.exited != 0) notes.exit = {.code = header.exit_code};
   if (notes.pid == root_ && end_) notes.exit = end_;
   notes.life = header.exited != 0 || (notes.exit && notes.exit->signal == 0) ? Life::Exited : Life::Killed;
-  const bool jobFailed = end_ && (end_->code != 0 || end_->signal != 0);
+  const bool jobFailed = end_ && end_->failed();
   notes.stalled |= jobFailed && (header.outstanding > 0 || header.failures > 0);
   return notes;
 }

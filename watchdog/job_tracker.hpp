@@ -19,12 +19,16 @@ class JobTracker {
       : socket_(std::move(socket)), root_(root), deadlines_(deadlines) {}
 
   [[nodiscard]] const std::vector<RecordedProcess>& processes() const { return processes_; }
+  [[nodiscard]] int root() const { return root_; }
   /// Waits up to `cap` for a process to start or end, and reads all their records. Returns true if a stall has ended.
   bool update(Seconds cap);
-  /// Tells whether a process has passed its deadline since the last `collectStacks`.
+  /// Tells whether a process has passed its deadline since the last `noteAlarm`.
   [[nodiscard]] bool hasNewStall() const;
-  /// Notes the stacks and state of each process, after a hang here or on another host.
-  void collectStacks(const std::vector<std::string>& unwinder);
+  /// Notes the state of each process, after a hang here or on another host. Returns those whose stacks are wanted.
+  std::vector<int> noteAlarm();
+  void noteStacks(const std::vector<ProcessSample>& samples);
+  /// The last alarm was no hang. If the wait goes on, the next comes after another deadline.
+  void postponeAlarm();
   /// Notes that the job was told to end at this wall time. A process that dies after that is not at fault.
   void noteInterruption(double time) { interruption_ = time; }
   void noteEnd(ExitStatus status);

@@ -54,7 +54,7 @@ bool RecordedProcess::refresh(Seconds elapsed) {
     const double start = static_cast<double>(before.progress_time) / 1e9;
     notes_.pauses.push_back({start, notes_.snapshot_time - start});
   }
-  notes_.waited = 0;
+  notes_.waited = nextAlarm_ = 0;
   notes_.native_stack.reset();
   notes_.python_stack.clear();
   reported_ = false;

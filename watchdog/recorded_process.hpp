@@ -28,6 +28,11 @@ class RecordedProcess {
   /// Tells whether a hang was reported and it has made no progress since.
   [[nodiscard]] bool reported() const { return reported_; }
   void markReported() { reported_ = true; }
+  [[nodiscard]] bool alarmIsDue() const { return !reported_ && notes_.waited >= nextAlarm_; }
+  void postponeAlarm(Seconds time) {
+    reported_ = false;
+    nextAlarm_ = notes_.waited + time.count();
+  }
 
   /// Reads its header again, `elapsed` after the last time. Returns true if a stall has ended.
   bool refresh(Seconds elapsed);
@@ -44,6 +49,7 @@ class RecordedProcess {
   std::string last_;
   bool quiet_ = false;
   bool reported_ = false;
+  double nextAlarm_ = 0;
 };
 
 }  // namespace ncclprobe::watchdog

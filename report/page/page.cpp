@@ -41,7 +41,7 @@ summary { cursor: pointer; padding: 3px 0 } figure { margin: 10px 0 }
 svg { max-width: 100%; display: block } svg text { font-size: 12px; fill: var(--ink); text-anchor: middle }
 svg .small { font-size: 10px; fill: var(--soft) } svg .start { text-anchor: start }
 svg .end { text-anchor: end; paint-order: stroke; stroke: #fff; stroke-width: 4px }
-svg text.bad { fill: var(--bad); paint-order: stroke; stroke: #fff; stroke-width: 3px } svg text.on { fill: #fff }
+svg text.bad { fill: var(--bad); paint-order: stroke; stroke: #fff; stroke-width: 3px } svg text.on, svg .small.on { fill: #fff }
 .box { fill: var(--wash); stroke: #8993a3 } .gpu { fill: #e3edfa; stroke: var(--line) }
 .culprit { fill: var(--badwash); stroke: var(--bad); stroke-width: 3 } .solid { fill: var(--bad) }
 .done { fill: var(--line) } .todo { fill: #fff; stroke: #aab2bf } .waits { fill: #fff; stroke: var(--ink); stroke-width: 2 }
@@ -72,15 +72,19 @@ Html banners(const Report& report) {
 
 std::string pageText(const Report& report) {
   const Suspects suspects(report);
-  const std::vector<Section> sections{{"topology", "Topology", topologySection(report, suspects)},
-                                      {"p2p", "Peer copies", matrixSection(report, suspects)},
-                                      {"fabric", "Network cards", fabricSection(report, suspects)},
-                                      {"bandwidth", "Bandwidth", bandwidthSection(report)},
-                                      {"progress", "Progress of each rank", progressSection(report)},
-                                      {"trials", "Trials", trialsSection(report)},
-                                      {"stacks", "Stacks", stacksSection(report)},
-                                      {"logs", "Logs", logsSection(report)},
-                                      {"system", "System", systemSection(report)}};
+  std::vector<Section> sections{{"ranks", "What each rank was doing", jobSection(report)},
+                                {"topology", "Topology", topologySection(report, suspects)},
+                                {"p2p", "Peer copies", matrixSection(report, suspects)},
+                                {"fabric", "Network cards", fabricSection(report, suspects)},
+                                {"bandwidth", "Bandwidth", bandwidthSection(report)},
+                                {"progress", "Progress of each rank", progressSection(report)},
+                                {"trials", "Trials", trialsSection(report)},
+                                {"stacks", "Stacks", stacksSection(report)},
+                                {"logs", "Logs", logsSection(report)},
+                                {"system", "System", systemSection(report)}};
+  // Nothing is tested in a user's own job.
+  const auto isOfTests = [](const Section& one) { return one.id == "p2p" || one.id == "bandwidth" || one.id == "progress" || one.id == "trials"; };
+  if (report.evidence.job) std::erase_if(sections, isOfTests);
   const Html mark = report.simulated ? Html("<small>SIMULATED</small>") : Html();
   Html links;
   Html body;

@@ -111,8 +111,8 @@ Html stacksSection(const Report& report) {
   std::ranges::stable_sort(groups, {}, [](const StackGroup& group) { return group.ranks.size(); });
   Html html = note("Ranks whose threads stood at the same places are shown once, the smallest group first.");
   for (const StackGroup& group : firstOf(groups, kMostStackGroups)) {
-    html.add("<h3>{}: {} in stage {}</h3>", counted(group.ranks.size(), "rank"), formatRanges(group.ranks, 8),
-             name(group.stage));
+    html.add("<h3>{}: {}{}</h3>", counted(group.ranks.size(), "rank"), formatRanges(group.ranks, 8),
+             report.evidence.job ? "" : " in stage " + name(group.stage));
     if (!group.process.stack_error.empty()) html += note(group.process.stack_error);
     const auto threads = firstOf(group.process.threads, kMostThreads);
     if (threads.empty()) continue;

@@ -7,6 +7,8 @@
 namespace ncclprobe::report {
 
 Html verdictSection(const Report& report);
+/// It is empty unless a job was watched or attached to.
+Html jobSection(const Report& report);
 Html topologySection(const Report& report, const Suspects& suspects);
 Html matrixSection(const Report& report, const Suspects& suspects);
 /// It is empty if the stage did not run.

@@ -1,5 +1,7 @@
 #include "repro/replay/source.hpp"
 
+#include <algorithm>
+
 #include "diagnosis/diagnosis.hpp"
 #include "model/wording.hpp"
 #include "repro/replay/excerpt.hpp"
@@ -7,8 +9,30 @@
 
 namespace ncclprobe::repro {
 
+JobCalls withRecords(JobCalls job) {
+  const auto groups = groupByJob(job.samples);
+  if (!job.attached || groups.empty()) return job;
+  const auto& samples = *std::ranges::max_element(groups, {}, [](const auto& group) { return group.size(); });
+  const std::vector<int> ranks = jobRanks(samples);
+  job.processes.clear();
+  for (size_t index = 0; index < samples.size(); ++index) {
+    ProcessCalls& process = job.processes.emplace_back(ProcessCalls{.rank = ranks[index]});
+    // The order of calls across communicators is not known, so all ranks are given the same.
+    std::vector<CommunicatorSample> communicators = samples[index]->communicators;
+    std::ranges::sort(communicators, {}, &CommunicatorSample::id);
+    for (const CommunicatorSample& own : communicators) {
+      for (Call call : own.calls) {
+        call.communicator = process.memberships.size();
+        process.calls.push_back(std::move(call));
+      }
+      process.memberships.push_back({.id = own.id, .rank = own.rank, .size = own.size, .issued = own.allLaunched()});
+    }
+  }
+  return job;
+}
+
 ReplaySource sourceOf(const JobCalls& job) {
-  Cut cut = cutScript(job);
+  Cut cut = cutScript(withRecords(job));
   ReplaySource source{std::move(cut.script), {.left_out = std::move(cut.left_out)}};
   for (const Finding& finding : diagnosis::diagnose({.calls = job}).findings) {
     if (finding.severity != Severity::Error || finding.scope != Scope::Application ||

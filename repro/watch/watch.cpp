@@ -10,9 +10,11 @@
 #include "base/console.hpp"
 #include "base/text.hpp"
 #include "base/waiting.hpp"
+#include "diagnosis/diagnosis.hpp"
 #include "evidence/recording.hpp"
 #include "repro/analysis.hpp"
 #include "repro/watch/folder.hpp"
+#include "repro/watch/watch_sampler.hpp"
 #include "watchdog/job.hpp"
 #include "watchdog/recorder_socket.hpp"
 
@@ -48,6 +50,12 @@ bool foundFault(const Report& report) {
   return report.verdict.status == Status::Failed || report.verdict.status == Status::Degraded;
 }
 
+bool showsHang(const Report& report) {
+  const std::optional<JobCalls>& job = report.evidence.calls;
+  if (!job || diagnosis::waitsForFiles(report.evidence)) return false;
+  return std::ranges::any_of(job->processes, &ProcessCalls::stalled) || (job->alarmed && report.verdict.status == Status::Failed);
+}
+
 /// Saves the recording and gives the verdicts. That can block or fail, so it runs on a thread of its own.
 ///
 /// Watchers that share a folder give one verdict. The first to see a stall sets the marker alarm-N. Each then saves
@@ -60,6 +68,7 @@ class WatchMonitor {
         output_(std::move(output)),
         folder_(std::move(folder)),
         tracker_(std::move(tracker)),
+        sampler_(options_.sampler, options_.deadlines.stall),
         job_(std::move(job)),
         notes_(folder_.firstNotes()) {
     while (folder_.has(marker("verdict", notes_.answered + 1))) ++notes_.answered;
@@ -88,9 +97,11 @@ class WatchMonitor {
   };
 
   void tick() {
-    const bool resumed = tracker_.update(kTick);
+    bool resumed = tracker_.update(kTick);
+    const WatchSampler::News news = sampler_.update(tracker_);
+    resumed |= news == WatchSampler::News::Resumed;
     tracker_.noteInterruption(interruption_);
-    save(resumed);
+    save(resumed || news != WatchSampler::News::None);
     if (resumed && std::exchange(reportedHang_, false)) {
       complain("the job has resumed: that was a pause, not a hang");
       resumed_ = now();
@@ -100,7 +111,7 @@ class WatchMonitor {
       Report report = currentReport();
       saveReport(report);
     }
-    if (tracker_.hasNewStall()) return handleAlarm();
+    if (tracker_.hasNewStall() || news == WatchSampler::News::Stalled) return handleAlarm();
     if (since(alarmChecked_) < kAlarmPeriod) return;
     alarmChecked_ = now();
     if (folder_.has(marker("alarm", notes_.answered + 1))) handleAlarm();
@@ -126,11 +137,17 @@ class WatchMonitor {
       changed = true;
     }
     if (!everything && !changed && waiting == waitSaved_ && since(notesSaved_) < kSavePeriod) return;
-    tracker_.describe(notes_);
+    describe();
     folder_.saveNotes(notes_);
     folder_.heartbeat();
     notesSaved_ = now();
     waitSaved_ = waiting;
+  }
+
+  void describe() {
+    tracker_.describe(notes_);
+    sampler_.describe(notes_);
+    notes_.interrupted = interruption_ > 0;
   }
 
   void awaitOthers() {
@@ -146,7 +163,7 @@ class WatchMonitor {
   void handleAlarm() {
     const int alarm = ++notes_.answered;
     bool givesVerdict = folder_.claim(marker("alarm", alarm));
-    tracker_.collectStacks(options_.unwinder);
+    tracker_.noteStacks(sampler_.sampleAtAlarm(tracker_, tracker_.noteAlarm(), givesVerdict));
     tracker_.update(Seconds(0));
     save(true);
     const std::string verdict = marker("verdict", alarm);
@@ -159,19 +176,22 @@ class WatchMonitor {
     if (givesVerdict) {
       tracker_.update(Seconds(0));
       Report report = currentReport();
-      const bool hangs =
-          report.evidence.calls && std::ranges::any_of(report.evidence.calls->processes, &ProcessCalls::stalled);
-      if (hangs) {
-        lastVerdict_ = output_.headline(report);
+      if (showsHang(report)) {
         complain(options_.kill_on_hang ? "the job hangs, and will be ended" : "the job hangs; it is left running");
-        say(output_.verdict_text(report, saveReport(report)), stderr);
+        lastVerdict_ = output_.verdict_text(report, saveReport(report));
+        say(lastVerdict_, stderr);
         reportedHang_ = true;
         resumed_.reset();
         folder_.claim(marker("hang", alarm));
       }
       folder_.claim(verdict);
     }
-    if (options_.kill_on_hang && (reportedHang_ || folder_.has(marker("hang", alarm)))) endJob();
+    if (!reportedHang_ && !folder_.has(marker("hang", alarm))) {
+      tracker_.postponeAlarm();
+      sampler_.postponeAlarm();
+    } else if (options_.kill_on_hang) {
+      endJob();
+    }
   }
 
   void endJob() {
@@ -184,10 +204,13 @@ class WatchMonitor {
       if (!process.gone()) pids.push_back(process.notes().pid);
     }
     job_->kill(pids);
+    if (!reportedHang_) return;
+    complain("the job was ended because it hung:");  // Its last words have buried the verdict.
+    say(lastVerdict_, stderr);
   }
 
   Report currentReport() {
-    tracker_.describe(notes_);
+    describe();
     evidence::OwnRecording own{folder_.name(), notes_};
     for (const RecordedProcess& process : tracker_.processes())
       own.records[process.notes().record] = process.snapshot();
@@ -210,14 +233,16 @@ class WatchMonitor {
   void conclude(ExitStatus status) {
     tracker_.noteInterruption(interruption_);
     tracker_.noteEnd(status);
+    sampler_.noteEnd(tracker_, status);
+    notes_.exit = status;
     notes_.finished = true;
     save(true);
     folder_.leave();
     const std::vector<evidence::WatcherFiles> others = folder_.others();
     if (std::ranges::any_of(others, &evidence::WatcherFiles::running)) {
       // The launcher may now kill the others before the last of them can give the verdict.
-      if ((status.code != 0 || status.signal != 0) && interruption_ == 0 && !tracker_.processes().empty()) {
-        complain(fmt::format("this task ended with {}. To see the job's calls: ncclprobe analyze {}", describe(status),
+      if (status.failed() && interruption_ == 0 && !tracker_.processes().empty()) {
+        complain(fmt::format("this task ended with {}. To see the job's calls: ncclprobe analyze {}", ncclprobe::describe(status),
                              shellQuote(folder_.path().string())));
       }
       return;
@@ -227,15 +252,15 @@ class WatchMonitor {
     const bool keep = options_.folder || foundFault(report) || notes_.answered > 0;
     const std::string location = keep ? saveReport(report) : "";
     if (!keep) folder_.discard();
-    if (!report.verdict.findings.empty() && output_.headline(report) != lastVerdict_) {
-      say(output_.verdict_text(report, location), stderr);
-    }
+    const bool onlyInterrupted = notes_.interrupted && report.verdict.status == Status::Untested;
+    if (!report.verdict.findings.empty() && !onlyInterrupted) say(output_.verdict_text(report, location), stderr);
   }
 
   WatchOptions options_;
   WatchOutput output_;
   WatchFolder folder_;
   watchdog::JobTracker tracker_;
+  WatchSampler sampler_;
   std::shared_ptr<const watchdog::Job> job_;
   WatcherNotes notes_;
   std::vector<Saved> saved_;  ///< There is one for each process.
@@ -286,7 +311,7 @@ ExitStatus waitForJob(watchdog::Job& job, const std::shared_ptr<WatchMonitor>& m
 
 ExitStatus watchJob(const WatchOptions& options, const WatchOutput& output) {
   watchdog::RecorderSocket socket;
-  const Environment environment = watchdog::withRecorder(currentEnvironment(), options.recorder_library, socket.name());
+  const Environment environment = watchdog::withRecorder(currentEnvironment(), options.recorder_library, socket.name(), !options.has_own_profiler);
   WatchFolder folder = openFolder(options, output, environment);
 
   std::shared_ptr<watchdog::Job> job;

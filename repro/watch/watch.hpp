@@ -15,12 +15,12 @@ struct WatchOptions {
   bool kill_on_hang = false;
   watchdog::WatchDeadlines deadlines;
   std::filesystem::path recorder_library;
-  std::vector<std::string> unwinder;  ///< The command that watchdog::dumpProcess runs.
+  bool has_own_profiler = false;  ///< NCCL loads only one profiler plugin, and the job's own stays in place.
+  std::vector<std::string> sampler;  ///< As in SampleRequest.
 };
 
 /// How `watch` words and saves a report. The functions that write may throw Error.
 struct WatchOutput {
-  std::function<std::string(const Report&)> headline;
   std::function<std::string(const Report&, const std::string& location)> verdict_text;
   /// Replaces the report in the folder, and returns the location to show the user.
   std::function<std::string(Report&, const std::filesystem::path& folder, bool withBundle)> save_report;

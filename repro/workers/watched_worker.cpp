@@ -53,7 +53,7 @@ void WatchedWorker::gather(const DumpRequest& wanted) {
   }
   gathering_ = std::async(std::launch::async, [gathered, wanted, pid = process_.pid(), this]() mutable {
     if (wanted.stacks) gathered.process = watchdog::dumpProcess(pid, unwinder_, kStackCap);
-    if (wanted.ras && rasPort_ != 0) gathered.ras = watchdog::queryRas(rasPort_, kRasCap);
+    if (wanted.ras && rasPort_ != 0) gathered.ras = watchdog::queryRas({rasPort_}, kRasCap);
     return gathered;
   });
 }

@@ -49,7 +49,7 @@ bool endedBadly(const ProcessCalls& record) {
   return signal != SIGHUP && signal != SIGINT && signal != SIGQUIT && signal != SIGTERM;
 }
 
-/// Only a parent learns how its child ended, and _exit looks like a signal to everyone else.
+/// A process's status is lost once its parent has read it, and _exit then looks like a signal.
 bool vanished(const ProcessCalls& record) {
   return record.life == Life::Killed && !record.exit && !std::ranges::all_of(record.memberships, &Membership::closed);
 }
@@ -69,17 +69,24 @@ std::vector<size_t> endedSo(const Job& job, bool (*test)(const ProcessCalls&)) {
 Candidates badEnds(const Evidence& evidence) {
   for (const Job& job : jobsOf(evidence)) {
     std::vector<size_t> ended = endedSo(job, endedBadly);
-    const bool sure = !ended.empty();
-    if (!sure) ended = endedSo(job, vanished);
+    const std::vector<size_t> unexplained = endedSo(job, vanished);
+    const auto endOfFirst = [&](const std::vector<size_t>& some) { return some.empty() ? HUGE_VAL : job.processes[some.front()].record->end_time; };
+    const bool failed = evidence.calls->exit && evidence.calls->exit->failed() && !evidence.calls->interrupted;
+    const bool sure = !ended.empty() && !(failed && endOfFirst(unexplained) < endOfFirst(ended));
+    if (!sure) ended = unexplained;
     if (ended.empty()) continue;
     const ProcessCalls& first = *job.processes[ended.front()].record;
     Candidate finding{.evidence = StalledJob{job}.describeState(ended.front()),
-                      .yields = sure ? Yields::ToAnyError : Yields::ToAnyWarning,
+                      .yields = sure || failed ? Yields::ToAnyError : Yields::ToAnyWarning,
                       .basis = Basis::CallRecords};
     if (sure) {
       finding.title = fmt::format("{} ended with {}", job.nameOf({ended.front()}), describe(*first.exit));
       if (ended.size() > 1) finding.title += fmt::format(", the first of {} to fail", ended.size());
       ended.resize(1);
+    } else if (failed) {
+      std::erase_if(ended, [&](size_t one) { return job.processes[one].record->end_time > first.end_time; });
+      finding.confidence = Confidence::Suspect;
+      finding.title = job.nameOf(ended) + " ended first, by a signal or _exit, and the job then failed";
     } else {
       finding.severity = Severity::Info;
       finding.confidence = Confidence::Suspect;

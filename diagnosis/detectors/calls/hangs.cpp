@@ -4,6 +4,7 @@
 #include <set>
 
 #include "diagnosis/detectors/calls/waits.hpp"
+#include "diagnosis/detectors/live/sampled_job.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
 #include "knowledge/sign.hpp"
 #include "model/wording.hpp"
@@ -86,6 +87,28 @@ Answer absent(const StalledJob& stall) {
     finding.settle = "ncclprobe watch -- COMMAND    # with CUDA graphs turned off";
   }
   stall.job.blame(finding, {roots.begin(), roots.end()});
+  return finding;
+}
+
+/// A rank's oldest unfinished call is held back by work that is not NCCL's.
+Answer stuckKernel(const StalledJob& stall) {
+  std::vector<size_t> stuck;
+  for (size_t process = 0; process < stall.job.processes.size(); ++process) {
+    const std::vector<Call>& calls = stall.record(process).calls;
+    const auto oldest = std::ranges::find_if(calls, &Call::outstanding);
+    if (oldest != calls.end() && oldest->held_back && stall.isStalled(process)) stuck.push_back(process);
+  }
+  if (stuck.empty()) return std::nullopt;
+  Candidate finding{.id = "kernel-stuck"_cause,
+                    .title = fmt::format("the GPU work of {} does not end, and it is not NCCL's: it holds back {}", stall.job.nameOf(stuck),
+                                         stall.nameOf(stall.waits.points[stall.waits.points_of[stuck.front()].front()])),
+                    .evidence = stall.describeState(stuck.front())};
+  if (stuck.size() == stall.job.processes.size() || stall.record(stuck.front()).captured_calls > 0) {
+    finding.confidence = Confidence::Suspect;
+    finding.caveat = "that work may be communication that was not recorded, as in a CUDA graph or another library";
+  }
+  addWaits(stall, stall.reached, finding);
+  stall.job.blame(finding, stuck);
   return finding;
 }
 
@@ -203,7 +226,7 @@ Candidate inNccl(const StalledJob& stall, const std::string& recording) {
 
 Answer culprit(const StalledJob& stall) {
   Answer verdict = diedFirst(stall);
-  for (auto judge : {frozen, absent, waitCycle, unrecorded}) {
+  for (auto judge : {frozen, absent, stuckKernel, waitCycle, unrecorded}) {
     if (!verdict && !stall.stalled.empty()) verdict = judge(stall);
   }
   if (verdict) verdict->basis = Basis::CallRecords;
@@ -257,20 +280,50 @@ Answer judgeLogs(const Evidence& evidence, const Job& job) {
   return verdict;
 }
 
-}  // namespace
-
-Candidates hang(const Evidence& evidence) {
+Answer judgeRecords(const Evidence& evidence) {
   for (const Job& job : jobsOf(evidence)) {
     Answer verdict = job.source == CallSource::CollLines        ? judgeLogs(evidence, job)
                      : job.source == CallSource::FlightRecorder ? judgeDumps(evidence, job)
                                                                 : judgeRecording(evidence, job);
-    if (verdict) {
-      verdict->ruled_out_by = {"collective-mismatch"};  // After a mismatch, a hang or a death is its consequence.
-      return {*verdict};
-    }
+    if (verdict) return verdict;
     if (job.source == CallSource::Recorder && !job.partial) break;  // It saw more than any dump or log.
   }
-  return {};
+  return std::nullopt;
+}
+
+/// Records know the calls better, and samples know what happens below them.
+bool saysMore(const Candidate& sampled, const Candidate& recorded) {
+  const bool sameRanks = sampled.ranks == recorded.ranks;
+  if (sampled.severity != Severity::Error) return false;
+  if (sampled.id == "link-stuck"_cause || sampled.id == "rank-frozen"_cause)
+    return recorded.id != "rank-crashed"_cause && !(sampled.id == recorded.id && sameRanks);
+  if (sampled.id == "kernel-stuck"_cause && sameRanks) return recorded.id == "rank-absent"_cause || recorded.id == "send-unmatched"_cause;
+  return recorded.id == "nccl-hang"_cause && sampled.id != "nccl-hang"_cause && sampled.confidence != Confidence::Suspect;
+}
+
+}  // namespace
+
+Candidates hang(const Evidence& evidence) {
+  if (!evidence.calls) return {};
+  Candidates found = live::standstills(evidence);
+  const Answer recorded = live::waitsForFiles(evidence) ? std::nullopt : judgeRecords(evidence);
+  if (!evidence.calls->attached) {
+    // `watch` looks before its deadline too. What it saw then explains a hang, but does not make one.
+    const bool counts = recorded || evidence.calls->alarmed;
+    std::erase_if(found, [&](const Candidate& one) { return !counts || one.untested; });
+    if (recorded && (found.empty() || !saysMore(found.front(), *recorded))) found = {*recorded};
+    if (!found.empty() && found.front().id == "nccl-hang"_cause)
+      std::ranges::move(live::unseenInSamples(evidence), std::back_inserter(found.front().evidence));
+  } else if (recorded && !found.empty() && found.front().severity == Severity::Error && found.front().id == "nccl-hang"_cause &&
+             recorded->id != "nccl-hang"_cause) {
+    found.front() = *recorded;
+  }
+  for (Candidate& verdict : found) {
+    // After a mismatch, a hang or a death is its consequence.
+    verdict.ruled_out_by = {"collective-mismatch"};
+    if (verdict.untested) verdict.yields = Yields::ToAnyError;
+  }
+  return found;
 }
 
 bool allRanksArrived(const Evidence& evidence) {

@@ -122,9 +122,21 @@ std::string StalledJob::describeWait(const SyncPoint& point) const {
   return text;
 }
 
-std::vector<std::string> StalledJob::describeState(size_t process) const {
+std::vector<std::string> describeStacks(const std::string& who, const std::vector<std::string>& python, const std::optional<ProcessDump>& native) {
   constexpr size_t kPythonFrames = 4;
   constexpr size_t kNativeFrames = 8;
+  std::vector<std::string> lines;
+  if (!python.empty())
+    lines.push_back(who + " is in Python at " + innermost(python, kPythonFrames));
+  if (native && !native->threads.empty() && !native->threads.front().frames.empty()) {
+    lines.push_back(who + " is in " + innermost(native->threads.front().frames, kNativeFrames));
+  } else if (native && !native->stack_error.empty()) {
+    lines.push_back(fmt::format("the stack of {} is unknown: {}", who, native->stack_error));
+  }
+  return lines;
+}
+
+std::vector<std::string> StalledJob::describeState(size_t process) const {
   const ProcessCalls& own = record(process);
   const std::string who = job.nameOf({process});
   std::vector<std::string> lines;
@@ -132,13 +144,7 @@ std::vector<std::string> StalledJob::describeState(size_t process) const {
     lines.push_back(fmt::format("{} {}{}", who, own.life == Life::Exited ? "has exited" : "is gone",
                                 own.exit ? ": " + describe(*own.exit) : ""));
   }
-  if (!own.python_stack.empty())
-    lines.push_back(who + " is in Python at " + innermost(own.python_stack, kPythonFrames));
-  if (own.native_stack && !own.native_stack->threads.empty() && !own.native_stack->threads.front().frames.empty()) {
-    lines.push_back(who + " is in " + innermost(own.native_stack->threads.front().frames, kNativeFrames));
-  } else if (own.native_stack && !own.native_stack->stack_error.empty()) {
-    lines.push_back(fmt::format("the stack of {} is unknown: {}", who, own.native_stack->stack_error));
-  }
+  std::ranges::move(describeStacks(who, own.python_stack, own.native_stack), std::back_inserter(lines));
   if (!own.calls.empty()) {
     const Call& last = own.calls.back();
     const auto index = job.processes[process].memberIndexOf(last.communicator);

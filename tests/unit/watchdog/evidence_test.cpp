@@ -129,12 +129,12 @@ TEST(Ras, ReadsTheStatusToItsEnd) {
     RasMock::write(fd, "RUNNING OK\n");
     ::shutdown(fd, SHUT_WR);
   });
-  EXPECT_EQ(queryRas(mock.port(), kPatience), "Job summary\nRUNNING OK\n");
+  EXPECT_EQ(queryRas({mock.port()}, kPatience), "Job summary\nRUNNING OK\n");
 }
 
 TEST(Ras, GivesUpOnASilentServer) {
   const RasMock mock([](int /*fd*/) {});
-  EXPECT_EQ(queryRas(mock.port(), Seconds(0.2)), "");
+  EXPECT_EQ(queryRas({mock.port()}, Seconds(0.2)), "");
 }
 
 TEST(Ras, KeepsWhatAnEndlessTrickleSent) {
@@ -142,7 +142,7 @@ TEST(Ras, KeepsWhatAnEndlessTrickleSent) {
     RasMock::greet(fd);
     while (RasMock::write(fd, "line\n")) std::this_thread::sleep_for(Seconds(0.02));
   });
-  EXPECT_TRUE(queryRas(mock.port(), Seconds(1.5)).starts_with("line\n"));
+  EXPECT_TRUE(queryRas({mock.port()}, Seconds(1.5)).starts_with("line\n"));
 }
 
 TEST(Ras, IsEmptyWhenNothingListens) {
@@ -151,8 +151,8 @@ TEST(Ras, IsEmptyWhenNothingListens) {
   ASSERT_GT(port, 0);
   const sockaddr_in address{AF_INET, htons(static_cast<uint16_t>(port)), {htonl(INADDR_LOOPBACK)}};
   ASSERT_EQ(::bind(reserved.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
-  EXPECT_EQ(queryRas(port, kPatience), "");
-  EXPECT_EQ(queryRas(0, kPatience), "");
+  EXPECT_EQ(queryRas({port}, kPatience), "");
+  EXPECT_EQ(queryRas({0}, kPatience), "");
 }
 
 }  // namespace

@@ -1,0 +1,92 @@
+#include "repro/live/stack_sampler.hpp"
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "evidence/live/stack_reading.hpp"
+#include "watchdog/child_process.hpp"
+#include "watchdog/process_memory.hpp"
+#include "watchdog/procfs.hpp"
+
+namespace ncclprobe::repro {
+
+ProcessDump StackSampler::takeNative() {
+  constexpr Seconds kForCopies{0.5};
+  constexpr size_t kMostThreads = 32;
+  ProcessDump dump{.pid = pid_, .threads = watchdog::readThreads(pid_)};
+  blocked_.clear();
+  try {
+    if (!unwinder_) unwinder_.emplace(pid_);
+    std::vector<watchdog::StackCopy> copies(dump.threads.size());
+    std::vector<watchdog::Backtrace> traces(dump.threads.size());
+    Seconds spent{};
+    for (size_t index = 0; index < copies.size(); ++index) {
+      if (spent > kForCopies && dump.threads[index].state == "R") continue;  // Each one that runs takes a while.
+      const Instant start = now();
+      const auto copy = watchdog::copyHarmlessly(pid_, dump.threads[index].tid);
+      spent += since(start);
+      if (copy) traces[index] = unwinder_->unwind(copies[index] = *copy);
+    }
+    std::vector<std::vector<std::string>> frames = unwinder_->describe(traces);
+    for (size_t index = 0; index < copies.size(); ++index) {
+      dump.threads[index].frames = std::move(frames[index]);
+      noteBlockedCall(dump.threads[index], copies[index], traces[index]);
+    }
+  } catch (const Error& error) {
+    dump.stack_error = error.what();
+  }
+  std::set<std::vector<std::string>> seen;
+  std::erase_if(dump.threads, [&](const ThreadDump& thread) {
+    const bool waits = evidence::readStacks({thread}, {}).doing != Doing::Other;
+    return (seen.size() >= kMostThreads && !waits) || !seen.insert(thread.frames).second;
+  });
+  return dump;
+}
+
+/// While a call lasts, the return addresses of its callers stay on the stack. The next calls overwrite them.
+void StackSampler::noteBlockedCall(const ThreadDump& thread, const watchdog::StackCopy& copy,
+                                   const watchdog::Backtrace& trace) {
+  constexpr size_t kCallers = 8;
+  constexpr size_t kWord = sizeof(uint64_t);
+  const std::optional<size_t> caller = evidence::callerOfBlockingCudaCall(thread);
+  if (!caller || trace[*caller].slot == 0) return;
+  StackPart part{.address = trace[*caller].slot};
+  for (size_t index = *caller; index < std::min(trace.size(), *caller + kCallers); ++index) {
+    const uint64_t slot = trace[index].slot;
+    if (slot < part.address + part.size) break;
+    part.return_addresses[slot - part.address] = copy.bytes.substr(slot - copy.sp, kWord);
+    part.size = slot - part.address + kWord;
+  }
+  blocked_.push_back(std::move(part));
+}
+
+bool StackSampler::cudaCallReturns(Seconds time) const {
+  if (blocked_.empty()) {
+    std::this_thread::sleep_for(time);
+    return false;
+  }
+  const watchdog::ProcessMemory memory(pid_);
+  for (const Instant end = now() + time; now() < end;) {
+    for (const StackPart& part : blocked_) {
+      const std::string bytes = memory.read(part.address, part.size);
+      const auto stays = [&](const auto& one) { return bytes.compare(one.first, one.second.size(), one.second) == 0; };
+      if (bytes.size() == part.size && !std::ranges::all_of(part.return_addresses, stays)) return true;
+    }
+  }
+  return false;
+}
+
+PythonStack takePythonStack(int pid) {
+  constexpr Seconds kCap{2};
+  try {
+    const std::vector<std::string> command{"py-spy", "dump", "--nonblocking", "--full-filenames", "--pid", std::to_string(pid)};
+    PythonStack stack{evidence::mainThreadFrames(watchdog::runCommand(command, currentEnvironment(), kCap).output)};
+    if (stack.frames.empty()) stack.obstacle = "py-spy could not read Python's stacks";
+    return stack;
+  } catch (const Error&) {
+    return {.obstacle = "Python's stacks were not read: put py-spy on the PATH (pip install py-spy)"};
+  }
+}
+
+}  // namespace ncclprobe::repro

@@ -18,7 +18,8 @@ void concludeAttach(Report& report, const std::vector<WatcherNotes>& hosts, cons
   std::string location;
   try {
     if (output.folder || (report.verdict.status != Status::Healthy && report.evidence.job)) {
-      auto folder = output.folder ? report::ReportFolder::named(*output.folder, output.overwrite) : report::ReportFolder::dated();
+      auto folder =
+          output.folder ? report::ReportFolder::named(*output.folder, output.overwrite) : report::ReportFolder::dated();
       location = folder.saveWhatFits(report, report::Extent::Bundle, output.redact);
       repro::saveSamples(folder.path(), hosts);
     }
@@ -43,8 +44,10 @@ Start one for each host under a launcher, or give --job, to get one verdict for 
   repro::AttachOptions options{.sampler = {ownExecutable(), kSamplerRole}};
   std::optional<std::string> job;
   std::vector<Flag> flags = outputFlags(output);
-  flags.push_back({"job", "ID", "attach on all nodes of this Slurm job", [&](const std::string& text) { job = nonEmpty(text); }});
-  flags.push_back({"stall-timeout", "S", "look for this long before calling a standstill a hang (default 3)", [&](const std::string& text) {
+  flags.push_back(
+      {"job", "ID", "attach on all nodes of this Slurm job", [&](const std::string& text) { job = nonEmpty(text); }});
+  flags.push_back({"stall-timeout", "S", "look for this long before calling a standstill a hang (default 3)",
+                   [&](const std::string& text) {
                      options.window = Seconds(positiveNumber(text));
                      if (options.window < Seconds(1)) throw Error(ErrorKind::Usage, "it must be at least 1");
                    }});
@@ -65,10 +68,12 @@ Start one for each host under a launcher, or give --job, to get one verdict for 
   if (job) options.slurm_job = lookup(environment, "SLURM_JOB_ID");
   for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   const auto checkFolder = [&] {
-    if (output.folder && !output.overwrite && std::filesystem::exists(std::filesystem::path(*output.folder) / "report.json"))
+    if (output.folder && !output.overwrite &&
+        std::filesystem::exists(std::filesystem::path(*output.folder) / "report.json"))
       report::ReportFolder::named(*output.folder, false);
   };
-  repro::attach(options, {checkFolder, [&](Report& report, const auto& hosts) { concludeAttach(report, hosts, output); }});
+  repro::attach(options,
+                {checkFolder, [&](Report& report, const auto& hosts) { concludeAttach(report, hosts, output); }});
 }
 
 }  // namespace ncclprobe::app

@@ -20,7 +20,7 @@ std::map<std::string, int (*)(const Arguments&)> allCommands() {
       {"explain", explainCommand},  {"summary", summaryCommand},
       {"watch", watchCommand},      {"replay", replayCommand},
       {kWorkerRole, workerCommand}, {kUnwinderRole, unwinderCommand},
-      {"attach", attachCommand}, {kSamplerRole, samplerCommand},
+      {"attach", attachCommand},    {kSamplerRole, samplerCommand},
   };
 }
 

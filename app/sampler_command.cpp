@@ -30,7 +30,8 @@ int samplerCommand(const Arguments& arguments) {
   }
   const auto pid = arguments.size() == 3 ? parseNumber<int>(arguments[0]) : std::nullopt;
   if (!pid) throw Error(ErrorKind::Usage, "the sampler takes a process id, a time and a depth");
-  repro::observeProcess(*pid, Seconds(parseNumber<double>(arguments[1]).value_or(0)), parseName<repro::Depth>(arguments[2]),
+  repro::observeProcess(*pid, Seconds(parseNumber<double>(arguments[1]).value_or(0)),
+                        parseName<repro::Depth>(arguments[2]),
                         [](const ProcessSample& sample) { publish({.samples = {sample}}); });
   return 0;
 }

@@ -11,6 +11,7 @@ import itertools
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -36,6 +37,7 @@ class Case:
     watch_expects: str = ""
     attach: bool = True  # A job that torchrun ends at once leaves nothing to attach to.
     torchrun: bool = True
+    memory: bool = True  # Whether `attach` may read the memory of the ranks.
 
 
 def over_cards(fault: str) -> dict[str, str]:
@@ -43,6 +45,7 @@ def over_cards(fault: str) -> dict[str, str]:
 
 
 ABSENT, KERNEL, DIED, DIFFER = "rank-absent 2", "kernel-stuck 2", "rank-crashed 2", "collective-mismatch 2"
+LARGE_LOST = over_cards("drop,host=2,nic=1,min-bytes=65536")
 CASES = {
     "absent-ddp": Case("ddp", "absent", ABSENT),
     "absent-fsdp-tp": Case("fsdp_tp", "absent", ABSENT),
@@ -61,9 +64,12 @@ CASES = {
     "kernel-fsdp-tp": Case("fsdp_tp", "kernel-waited", KERNEL),
     "kernel-pipeline": Case("pipeline", "kernel", KERNEL),
     "kernel-graph": Case("graph", "kernel", KERNEL),
-    "card-large": Case("ddp", "outside", "link-stuck node2:mlx5_1", over_cards("drop,host=2,nic=1,min-bytes=65536")),
+    "card-large": Case("ddp_unsynced", "outside", "link-stuck node2:mlx5_1", LARGE_LOST),
+    "card-broadcast": Case("ddp", "outside", "link-stuck node2:mlx5_1", LARGE_LOST),
     "card-small": Case("small_calls", "outside", "link-stuck node2:mlx5_0", over_cards("drop,host=2,nic=0")),
     "path": Case("ddp", "outside", "link-stuck 1 2", over_cards("drop,hosts=1-2")),
+    "flight-recorder": Case("small_calls", "order", "deadlock 2", {"TORCH_NCCL_DEBUG_INFO_PIPE_FILE": "fr", "TORCH_FR_DUMP_TEMP_FILE": "dump_"}),
+    "ras-only": Case("ddp", "absent", ABSENT, memory=False),
     "checkpoint": Case("ddp", "checkpoint", "healthy"),
     "evaluation": Case("ddp", "evaluation", "healthy"),
     # Several ranks of one host share a GPU only from NCCL 2.30 on.
@@ -110,6 +116,7 @@ def running(command: list[str], environment: dict[str, str], folder: Path) -> It
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         job.wait()
+        (folder / "cover").unlink(missing_ok=True)
         (folder / "checkpoint.pt").unlink(missing_ok=True)
 
 
@@ -130,10 +137,16 @@ def answer_in(folder: Path) -> str:
     return " ".join([finding["id"], *map(str, named)])
 
 
-def attach(job: subprocess.Popen[bytes], folder: Path) -> tuple[str, float]:
+def attach(job: subprocess.Popen[bytes], folder: Path, memory: bool = True) -> tuple[str, float]:
+    closed = []
+    if not memory:  # A socket cannot be opened, even by root.
+        with socket.socket(socket.AF_UNIX) as cover:
+            cover.bind(str(folder / "cover"))
+        covers = "".join(f"mount --bind cover /proc/{pid}/mem; " for pid in descendants(job.pid))
+        closed = ["unshare", "--mount", "sh", "-c", covers + 'PATH=/none exec "$@"', "sh"]
     start = time.monotonic()
     with open(folder / "attach.txt", "a") as log:
-        command = [PROBE, "attach", str(job.pid), "--out", "attach", "--overwrite"]
+        command = [*closed, PROBE, "attach", str(job.pid), "--out", "attach", "--overwrite"]
         code = subprocess.run(command, cwd=folder, stdout=log, stderr=log, timeout=60, check=False).returncode
     return answer_in(folder / "attach") if code != 3 else "untested", time.monotonic() - start
 
@@ -147,7 +160,7 @@ def measure(name: str, nccl: str, folder: Path) -> None:
         await_file(folder / "fault", job)
         time.sleep(6 if case.fault in ("outside", "late-start") else 2)
         if case.attach:
-            by_attach, seconds = attach(job, folder)
+            by_attach, seconds = attach(job, folder, case.memory)
         with contextlib.suppress(subprocess.TimeoutExpired):
             job.wait(14 if case.expected == "healthy" else 35)
         by_watch = answer_in(folder / "watch")

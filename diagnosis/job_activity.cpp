@@ -22,12 +22,15 @@ std::string stateOf(const ProcessSample& sample) {
   if (sample.moved) return "moving";
   if (!sample.doing) return "not moving";
   if (sample.doing == Doing::Other) return "outside NCCL";
-  return sample.doing == Doing::WaitsForGpu ? "waits for its GPU" : "in " + (sample.collective.empty() ? "NCCL" : sample.collective);
+  return sample.doing == Doing::WaitsForGpu ? "waits for its GPU"
+                                            : "in " + (sample.collective.empty() ? "NCCL" : sample.collective);
 }
 
 RecentCall recentCall(const Call& call, const std::string& within) {
-  const std::string number = call.sequence == 0 || isTransfer(call.function) ? "" : fmt::format("collective {}", call.sequence);
-  return {name(call.function), describe(call) + (number.empty() && within.empty() ? "" : ", " + (number.empty() ? "call" : number) + within),
+  const std::string number =
+      call.sequence == 0 || isTransfer(call.function) ? "" : fmt::format("collective {}", call.sequence);
+  return {name(call.function),
+          describe(call) + (number.empty() && within.empty() ? "" : ", " + (number.empty() ? "call" : number) + within),
           call.state == CallState::Completed, call.outstanding()};
 }
 
@@ -41,7 +44,8 @@ void addSamples(const live::SampledJob& job, JobActivity& activity) {
     for (const auto& [rank, member] : one->members) least = std::min(least, member.own->allLaunched());
     for (const auto& [rank, member] : one->members) {
       for (Call call : member.own->calls) {
-        if (call.sequence > least && job.isStill(member.process) && calls::synchronizes(call)) call.state = CallState::Returned;
+        if (call.sequence > least && job.isStill(member.process) && calls::synchronizes(call))
+          call.state = CallState::Returned;
         activity.ranks[member.process].calls.push_back(recentCall(call, job.within(*one)));
       }
     }
@@ -53,7 +57,8 @@ void addSamples(const live::SampledJob& job, JobActivity& activity) {
 /// Records know each call and its end, so they replace what the samples gave.
 void addRecords(const calls::Job& job, JobActivity& activity) {
   std::map<std::pair<std::string, int>, size_t> known;
-  for (size_t index = 0; index < activity.ranks.size(); ++index) known[{activity.ranks[index].host, activity.ranks[index].pid}] = index;
+  for (size_t index = 0; index < activity.ranks.size(); ++index)
+    known[{activity.ranks[index].host, activity.ranks[index].pid}] = index;
   for (const calls::Process& process : job.processes) {
     const ProcessCalls& record = *process.record;
     const auto [place, added] = known.try_emplace({record.host, record.pid}, activity.ranks.size());
@@ -82,7 +87,8 @@ void addRecords(const calls::Job& job, JobActivity& activity) {
 std::string summaryOf(const live::SampledJob& job, size_t jobs) {
   const size_t moved = job.where([&](size_t one) { return job[one].moved; }).size();
   if (moved < job.processes.size()) return "the job is at work, though not all of its ranks are moving";
-  return fmt::format("the job is moving: {} made progress{}", moved == 1 ? "its one process here" : fmt::format("all {} ranks that were read", moved),
+  return fmt::format("the job is moving: {} made progress{}",
+                     moved == 1 ? "its one process here" : fmt::format("all {} ranks that were read", moved),
                      jobs > 1 ? fmt::format(", in the largest of {} jobs", jobs) : "");
 }
 
@@ -100,11 +106,13 @@ std::optional<JobActivity> describeJob(const Evidence& evidence, const Verdict& 
 
   const std::vector<int> blamed = verdict.findings.empty() ? std::vector<int>() : verdict.findings.front().ranks;
   const std::set<int> culprits(blamed.begin(), blamed.end());
-  std::ranges::sort(activity.ranks, {}, [&](const RankActivity& one) { return std::pair(!culprits.contains(one.rank), one.rank); });
+  std::ranges::sort(activity.ranks, {},
+                    [&](const RankActivity& one) { return std::pair(!culprits.contains(one.rank), one.rank); });
   activity.ranks.resize(std::min(activity.ranks.size(), kShownRanks));
   std::ranges::sort(activity.ranks, {}, &RankActivity::rank);
   for (RankActivity& rank : activity.ranks)
-    rank.calls.erase(rank.calls.begin(), rank.calls.end() - static_cast<ptrdiff_t>(std::min(rank.calls.size(), kShownCalls)));
+    rank.calls.erase(rank.calls.begin(),
+                     rank.calls.end() - static_cast<ptrdiff_t>(std::min(rank.calls.size(), kShownCalls)));
   activity.waits.resize(std::min(activity.waits.size(), kShownWaits));
   return activity;
 }

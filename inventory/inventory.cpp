@@ -155,7 +155,8 @@ Reply identifyRank(const std::optional<Machine>& machine, const std::string& pyt
 }
 
 bool namesProfilerPlugin(const Machine& machine) {
-  return machine.environment.contains("NCCL_PROFILER_PLUGIN") || fileSettings(machine).contains("NCCL_PROFILER_PLUGIN") ||
+  return machine.environment.contains("NCCL_PROFILER_PLUGIN") ||
+         fileSettings(machine).contains("NCCL_PROFILER_PLUGIN") ||
          !findWithLoader(machine, "libnccl-profiler.so").empty();
 }
 

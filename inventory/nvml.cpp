@@ -123,7 +123,8 @@ class Nvml {
     addProcesses(gpu, device);
     const auto pci = ask<PciRecord>("nvmlDeviceGetPciInfo_v3", device);
     const auto rates = ask<Rates>("nvmlDeviceGetUtilizationRates", device);
-    return {pci ? pci->address() : "", static_cast<int>(gpu.processes.size()), rates ? static_cast<int>(rates->memory) : 0};
+    return {pci ? pci->address() : "", static_cast<int>(gpu.processes.size()),
+            rates ? static_cast<int>(rates->memory) : 0};
   }
 
  private:

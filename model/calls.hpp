@@ -87,11 +87,11 @@ struct JobCalls {
   std::string recording;                ///< The folder that `replay` takes; empty for other sources.
   /// Only some hosts' records are here (a live verdict without a shared folder), so a missing one means nothing.
   bool partial = false;
-  std::vector<std::string> unseen;  ///< Sentences that say what the records lack, such as a damaged file.
+  std::vector<std::string> unseen;     ///< Sentences that say what the records lack, such as a damaged file.
   std::vector<ProcessSample> samples;  ///< What was read of the running processes from outside.
   std::vector<HostSample> hosts;
-  bool attached = false;  ///< `attach` took them, so no deadline has passed.
-  bool alarmed = false;   ///< `watch` took them after its deadline had passed.
+  bool attached = false;           ///< `attach` took them, so no deadline has passed.
+  bool alarmed = false;            ///< `watch` took them after its deadline had passed.
   std::optional<ExitStatus> exit;  ///< How a watched command ended. If there were several, one that failed.
   bool interrupted = false;        ///< It was told to end, by a signal to `watch`.
 

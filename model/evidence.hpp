@@ -57,8 +57,8 @@ struct Evidence {
   std::vector<StackGroup> stacks;  ///< Taken at the first failure of each stage.
   std::vector<int> unkillable_ranks;
   std::optional<EarlyEnd> early_end;
-  std::optional<LogFacts> logs;   ///< Read from the analyzed text, or from the first trial that failed.
-  std::optional<JobCalls> calls;  ///< The calls of a job that was watched or left dumps. They are not saved.
+  std::optional<LogFacts> logs;    ///< Read from the analyzed text, or from the first trial that failed.
+  std::optional<JobCalls> calls;   ///< The calls of a job that was watched or left dumps. They are not saved.
   std::optional<JobActivity> job;  ///< What a report shows of that job, if it was watched or attached to.
   std::optional<ReplayFacts> replay;
   std::string first_warning;            ///< NCCL's first warning, as a whole line.

@@ -14,8 +14,10 @@ uint64_t CommunicatorSample::allLaunched() const {
 
 std::vector<ProcessSample> distinctRanks(std::vector<ProcessSample> samples) {
   // Of two reports of one rank, the one from its own host is the better.
-  std::ranges::stable_sort(samples, {}, [](const auto& one) { return std::pair(one.communicators.empty(), one.remote); });
-  const bool anyRank = std::ranges::any_of(samples, [](auto& one) { return !one.communicators.empty() || one.rank >= 0; });
+  std::ranges::stable_sort(samples, {},
+                           [](const auto& one) { return std::pair(one.communicators.empty(), one.remote); });
+  const bool anyRank =
+      std::ranges::any_of(samples, [](auto& one) { return !one.communicators.empty() || one.rank >= 0; });
   std::set<std::pair<std::string, int>> processes;
   std::set<std::pair<std::string, int>> members;
   std::set<std::pair<std::string, int>> tasks;
@@ -23,7 +25,7 @@ std::vector<ProcessSample> distinctRanks(std::vector<ProcessSample> samples) {
     bool known = sample.pid != 0 && !processes.emplace(sample.host, sample.pid).second;
     for (const CommunicatorSample& own : sample.communicators) known |= !members.emplace(own.id, own.rank).second;
     const bool sameTask = !tasks.emplace(sample.job, sample.rank).second;
-    return known || (sample.memory_read && sample.communicators.empty() && anyRank && (sample.rank < 0 || sameTask));
+    return known || (sample.communicators.empty() && anyRank && (sample.rank < 0 || (sameTask && sample.memory_read)));
   });
   return samples;
 }

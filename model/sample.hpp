@@ -48,9 +48,9 @@ struct CommunicatorSample {
   int node_ranks = 0;  ///< How many of its ranks are on that host.
   std::string pci;     ///< The GPU's address.
   bool starting = false;
-  bool has_graphs = false;  ///< CUDA graphs hold calls of it. Their replays are not counted.
-  int error = 0;            ///< An ncclResult_t.
-  std::string network;      ///< Such as "IB" or "Socket".
+  bool has_graphs = false;                   ///< CUDA graphs hold calls of it. Their replays are not counted.
+  int error = 0;                             ///< An ncclResult_t.
+  std::string network;                       ///< Such as "IB" or "Socket".
   std::map<std::string, uint64_t> launched;  ///< How many collectives of each kind the rank has launched.
   std::vector<Call> calls;                   ///< Its last few. Whether they have finished is not known.
   std::vector<NetworkOperation> operations;  ///< The unfinished ones, of any rank of its host.
@@ -80,11 +80,11 @@ struct ProcessSample {
   double time = 0;     ///< When the observation ended, in seconds since 1970.
   double seconds = 0;  ///< How long it lasted.
   ProcessState state = ProcessState::Running;
-  bool moved = false;       ///< NCCL's counters changed, or the GPU finished work that the process waited for.
-  bool memory_read = false;  ///< If false, the communicators come from RAS, or there are none.
-  bool remote = false;       ///< Only RAS has reported it.
-  uint64_t file_bytes = 0;   ///< What it read and wrote meanwhile.
-  double cpu_seconds = 0;    ///< What its main thread used meanwhile.
+  bool moved = false;         ///< NCCL's counters changed, or a call that the process waited in has returned.
+  bool memory_read = false;   ///< If false, the communicators come from RAS, or there are none.
+  bool remote = false;        ///< Only RAS has reported it.
+  uint64_t file_bytes = 0;    ///< What it read and wrote meanwhile.
+  double cpu_seconds = 0;     ///< What its main thread used meanwhile.
   double asleep_seconds = 0;  ///< Its main thread has not run for this long.
   std::vector<CommunicatorSample> communicators;
 

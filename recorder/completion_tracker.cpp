@@ -66,7 +66,8 @@ CallState CudaEvents::recordEvent(void* stream, Event& event) const {
 void* CudaEvents::capturingGraph(void* stream) const {
   int capturing = 0;
   void* graph = nullptr;
-  const bool known = captureInfo_ != nullptr && captureInfo_(stream, &capturing, nullptr, &graph, nullptr, nullptr) == 0;
+  const bool known =
+      captureInfo_ != nullptr && captureInfo_(stream, &capturing, nullptr, &graph, nullptr, nullptr) == 0;
   return known && capturing != 0 ? graph : nullptr;
 }
 
@@ -154,7 +155,8 @@ void CompletionTracker::endFirst(Queue& queue, CallState state) {
 void CompletionTracker::noteHeldBack(Lock& lock, Queue& queue) {
   const Waiting first = queue.waiting.front();
   if (first.before == nullptr || stopped_) return;
-  const bool held = unlocked(lock, [&, &cuda = driver(lock)] { return cuda.query(first.before); }) == CallState::Returned;
+  const bool held =
+      unlocked(lock, [&, &cuda = driver(lock)] { return cuda.query(first.before); }) == CallState::Returned;
   for (const Waiting& one : queue.waiting) {
     if (one.call.number < first.call.number || one.event != first.event) break;
     writer_.markHeldBack(one.call, held);

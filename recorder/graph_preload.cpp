@@ -30,7 +30,8 @@ int launchGraph(Real real, void* executable, void* stream) {
   GroupId group = 0;
   record(false, [&](Recorder& recorder) { group = recorder.beginReplay(executable, stream); });
   const int result = real();
-  if (group != 0) record(false, [&](Recorder& recorder) { recorder.finish(group, result == 0 ? kSuccess : kInternalError); });
+  if (group != 0)
+    record(false, [&](Recorder& recorder) { recorder.finish(group, result == 0 ? kSuccess : kInternalError); });
   return result;
 }
 
@@ -41,7 +42,9 @@ int launchGraph(Real real, void* executable, void* stream) {
 extern "C" {
 
 int cudaStreamBeginCapture(void* stream, int mode) { return beginCapture(REAL(cudaStreamBeginCapture, stream, mode)); }
-int cudaStreamBeginCapture_ptsz(void* stream, int mode) { return beginCapture(REAL(cudaStreamBeginCapture_ptsz, stream, mode)); }
+int cudaStreamBeginCapture_ptsz(void* stream, int mode) {
+  return beginCapture(REAL(cudaStreamBeginCapture_ptsz, stream, mode));
+}
 
 /// CUDA 11 takes five arguments here, and later versions three. All are passed in registers.
 int cudaGraphInstantiate(void** executable, void* graph, void* third, void* fourth, size_t fifth) {
@@ -68,12 +71,15 @@ int cudaGraphExecUpdate(void* executable, void* graph, void* third, void* fourth
 int cudaGraphDestroy(void* graph) { return destroyGraph(REAL(cudaGraphDestroy, graph), graph); }
 int cudaGraphExecDestroy(void* executable) { return destroyGraph(REAL(cudaGraphExecDestroy, executable), executable); }
 
-int cudaGraphLaunch(void* executable, void* stream) { return launchGraph(REAL(cudaGraphLaunch, executable, stream), executable, stream); }
+int cudaGraphLaunch(void* executable, void* stream) {
+  return launchGraph(REAL(cudaGraphLaunch, executable, stream), executable, stream);
+}
 
 /// Here the null stream is the calling thread's own.
 int cudaGraphLaunch_ptsz(void* executable, void* stream) {
   constexpr uintptr_t kPerThreadStream = 2;
-  return launchGraph(REAL(cudaGraphLaunch_ptsz, executable, stream), executable, stream != nullptr ? stream : reinterpret_cast<void*>(kPerThreadStream));
+  return launchGraph(REAL(cudaGraphLaunch_ptsz, executable, stream), executable,
+                     stream != nullptr ? stream : reinterpret_cast<void*>(kPerThreadStream));
 }
 
 }  // extern "C"

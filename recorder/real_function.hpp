@@ -36,7 +36,7 @@ inline constexpr int kNoRealFunction = 3;
   [&, caller = CALLER] {                                                             \
     static constinit RealFunction real(#name);                                       \
     const auto function = reinterpret_cast<decltype(&name)>(real.forCaller(caller)); \
-    return function == nullptr ? kNoRealFunction : function(__VA_ARGS__);        \
+    return function == nullptr ? kNoRealFunction : function(__VA_ARGS__);            \
   }
 
 }  // namespace ncclprobe::recorder

@@ -153,7 +153,8 @@ CallId Recorder::openCall(Lock& lock, GroupId group, bool grouped, int index, co
   const bool first = std::none_of(open_.rbegin(), open_.rend(), [&](const OpenCall& call) {
     return call.group == group && call.id.communicator == index;
   });
-  Event before = first && arguments.before_launch ? completions_.recordEvent(lock, index, arguments.stream).event : nullptr;
+  Event before =
+      first && arguments.before_launch ? completions_.recordEvent(lock, index, arguments.stream).event : nullptr;
   const CallId id = writer_.beginCall(index, arguments, grouped ? group : 0);
   open_.push_back({group, id, arguments.stream, before});
   return id;

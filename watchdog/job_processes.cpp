@@ -16,6 +16,7 @@ struct Traits {
   int parent = 0;
   bool uses_gpu = false;  ///< It has the CUDA driver's threads, which a forked child lacks.
   bool has_nccl = false;
+  bool under_torchrun = false;
   int rank = -1;
 };
 
@@ -28,7 +29,9 @@ Traits traitsOf(int pid) {
   });
   std::packaged_task<Traits()> task([pid, traits]() mutable {
     traits.has_nccl = std::ranges::any_of(mappingsOf(pid), isNcclLibrary, &Mapping::path);
-    if (traits.has_nccl || traits.uses_gpu) traits.rank = launcherRankIn(environmentOf(pid)).first;
+    const Environment environment = traits.has_nccl || traits.uses_gpu ? environmentOf(pid) : Environment();
+    traits.rank = launcherRankIn(environment).first;
+    traits.under_torchrun = environment.contains("TORCHELASTIC_RUN_ID");
     return traits;
   });
   std::future<Traits> whole = task.get_future();
@@ -70,16 +73,18 @@ std::vector<int> findNcclProcesses(const std::vector<int>& roots) {
     const bool named = std::ranges::count(roots, pid) > 0;
     if (int{traits.uses_gpu} + int{traits.has_nccl} + int{traits.rank >= 0 || named} >= 2) found[pid] = traits;
   }
-  // A process that uses no GPU is a launcher if a rank runs below it, and a helper if it runs below one.
+  // A process that uses no GPU is a launcher if a rank runs below it, and a helper if it runs below one. torchrun's
+  // agent is a launcher although it has counted the GPUs.
   std::set<int> others;
   for (const auto& [pid, own] : found) {
     size_t steps = parents.size();
     for (auto up = parents.find(own.parent); up != parents.end() && steps-- > 0; up = parents.find(up->second)) {
       const auto above = found.find(up->first);
       if (above == found.end()) continue;
-      if (!own.uses_gpu && above->second.rank == own.rank) {
+      const bool isAgent = own.under_torchrun && !above->second.under_torchrun;
+      if (!isAgent && !own.uses_gpu && (above->second.uses_gpu || above->second.rank == own.rank)) {
         others.insert(pid);
-      } else if (!above->second.uses_gpu) {
+      } else if (isAgent || !above->second.uses_gpu) {
         others.insert(above->first);
       }
     }

@@ -92,7 +92,8 @@ bool isStopped(int pid) {
   return std::ranges::any_of(split(readProcFile(fmt::format("/proc/{}/cgroup", pid)), '\n'), [](const auto& line) {
     const std::string group = line.substr(std::min(line.find('/'), line.size()));
     if (line.starts_with("0::")) return contains(readProcFile("/sys/fs/cgroup" + group + "/cgroup.events"), "frozen 1");
-    return contains(line, ":freezer:") && readProcFile("/sys/fs/cgroup/freezer" + group + "/freezer.state") == "FROZEN\n";
+    return contains(line, ":freezer:") &&
+           readProcFile("/sys/fs/cgroup/freezer" + group + "/freezer.state") == "FROZEN\n";
   });
 }
 

@@ -56,7 +56,8 @@ std::optional<RecorderSocket::Caller> RecorderSocket::accept() {
   }
 }
 
-Environment withRecorder(Environment environment, const std::filesystem::path& library, const std::string& socket, bool asProfiler) {
+Environment withRecorder(Environment environment, const std::filesystem::path& library, const std::string& socket,
+                         bool asProfiler) {
   const auto prepend = [&](const char* key, const std::string& item) {
     std::string& list = environment[key];
     list = list.empty() ? item : item + ":" + list;

@@ -32,6 +32,7 @@ class RecorderSocket {
 };
 
 /// Adds the variables that load the recorder into a job, and that tell it the socket of `watch`.
-Environment withRecorder(Environment environment, const std::filesystem::path& library, const std::string& socket, bool asProfiler);
+Environment withRecorder(Environment environment, const std::filesystem::path& library, const std::string& socket,
+                         bool asProfiler);
 
 }  // namespace ncclprobe::watchdog

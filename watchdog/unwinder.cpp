@@ -72,7 +72,7 @@ constexpr Dwfl_Thread_Callbacks kThreadCallbacks{
         [](Dwfl*, Dwarf_Addr address, Dwarf_Word* result, void* argument) {
           Walk& walk = *static_cast<Walk*>(argument);
           const std::optional<uint64_t> word = wordAt(*walk.copy, address);
-          if (word) walk.places[ *result = *word] = address;
+          if (word) walk.places[*result = *word] = address;
           return word.has_value();
         },
     .set_initial_registers =

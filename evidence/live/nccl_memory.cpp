@@ -57,7 +57,8 @@ std::vector<Call> readLastCalls(TypedMemory& memory, const StructView& comm, con
        listFrom(comm.target("callbackQueue.head", "ncclCommCallback"), "ncclCommCallback", kMostPlans)) {
     const StructView plan(memory, "ncclKernelPlan", callback.address());
     if (plan.number("comm") != comm.address() || plan.number("persistent") != 0) continue;
-    for (const auto& [queue, type] : {std::pair("collTaskQueue.head", "ncclTaskColl"), {"p2pTaskQueue.head", "ncclTaskP2p"}}) {
+    for (const auto& [queue, type] :
+         {std::pair("collTaskQueue.head", "ncclTaskColl"), {"p2pTaskQueue.head", "ncclTaskP2p"}}) {
       for (const StructView& task : listFrom(plan.target(queue, type), type, kMostTasks))
         calls.push_back(callOfTask(memory.layout(), task));
     }

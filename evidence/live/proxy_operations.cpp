@@ -30,12 +30,13 @@ bool nextStepIsWritten(TypedMemory& memory, const StructView& resources, const N
   const uint64_t step = send.base + send.transmitted;
   const int size = fifo.element("connFifo", step % slots, "ncclConnFifo").integer("size");
   if (size < 0 || (send.protocol != kLowLatency && fifo.number("tail") <= step)) return false;
-  const bool flagged = send.protocol == kLowLatency || (send.protocol == kLowLatency128 && resources.number("useGdr") == 0);
+  const bool flagged =
+      send.protocol == kLowLatency || (send.protocol == kLowLatency128 && resources.number("useGdr") == 0);
   if (!flagged || size == 0) return true;
   const uint64_t line = send.protocol == kLowLatency ? 16 : 128;
   const uint64_t flag = send.protocol == kLowLatency ? 4 : 8;
-  const uint64_t start =
-      resources.number("buffers", send.protocol) + step % slots * (resources.number("buffSizes", send.protocol) / slots);
+  const uint64_t start = resources.number("buffers", send.protocol) +
+                         step % slots * (resources.number("buffSizes", send.protocol) / slots);
   const uint64_t end = start + (size + line - 1) / line * line;
   return static_cast<uint32_t>(memory.number(end - flag, flag)) == static_cast<uint32_t>(step + 1);
 }
@@ -53,7 +54,9 @@ NetworkOperation readEnd(TypedMemory& memory, const StructView& comm, const Stru
       .channel = sub.integer("channelId"),
       .connection = resources.integer("connIndex"),
       .device = deviceName(memory, network, resources.number("netDev")),
-      .function = !transfer ? functionOf(memory.layout(), args.number("coll")) : send ? Function::Send : Function::Recv,
+      .function = !transfer ? functionOf(memory.layout(), args.number("coll"))
+                  : send    ? Function::Send
+                            : Function::Recv,
       .number = args.number("opCount") >> 1,
       .protocol = args.integer("protocol"),
       .grouped = !send && sub.integer("groupSize") > 1,

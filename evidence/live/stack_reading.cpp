@@ -72,12 +72,14 @@ StackReading readStacks(const std::vector<ThreadDump>& threads, const std::vecto
   return reading;
 }
 
-std::optional<size_t> callerOfBlockingCudaCall(const ThreadDump& thread) {
-  if (readNativeThread(thread).service || !callerOfDriver(thread)) return std::nullopt;
+std::optional<size_t> callerOfBlockingCall(const ThreadDump& thread) {
+  const ThreadStack stack = readNativeThread(thread);
+  if (stack.service || stack.doing == Doing::Other) return std::nullopt;
+  // A launch blocks while the GPU's queue is full.
   const auto call = std::find_if(thread.frames.rbegin(), thread.frames.rend(), [](const std::string& frame) {
     const std::string_view function = nativeFrame(frame).function;
-    return function.starts_with("cu") &&
-           (contains(function, "Synchronize") || contains(function, "Memcpy") || contains(function, "Launch"));
+    return readNativeThread({.frames = {frame}}).doing != Doing::Other ||
+           (function.starts_with("cu") && contains(function, "Launch"));
   });
   if (call == thread.frames.rend() || call == thread.frames.rbegin()) return std::nullopt;
   return call.base() - thread.frames.begin();

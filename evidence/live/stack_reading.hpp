@@ -18,8 +18,8 @@ struct StackReading {
 
 StackReading readStacks(const std::vector<ThreadDump>& threads, const std::vector<std::string>& python);
 
-/// If the thread is in a CUDA call that blocks, this gives the index of the frame that made the call.
-std::optional<size_t> callerOfBlockingCudaCall(const ThreadDump& thread);
+/// If the thread is in a call of CUDA or NCCL that blocks, this gives the index of the frame that made the call.
+std::optional<size_t> callerOfBlockingCall(const ThreadDump& thread);
 
 /// Gives the main thread's frames in the output of `py-spy dump`, with secrets masked.
 std::vector<std::string> mainThreadFrames(const std::string& output);

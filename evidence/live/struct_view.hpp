@@ -30,7 +30,8 @@ class TypedMemory {
 
   uint64_t number(uint64_t address, uint64_t size) {
     uint64_t value = 0;
-    if (size > sizeof value) throw Error(ErrorKind::Input, "its debug information describes a number as something else");
+    if (size > sizeof value)
+      throw Error(ErrorKind::Input, "its debug information describes a number as something else");
     std::memcpy(&value, bytes(address, size).data(), size);
     return value;
   }
@@ -64,7 +65,8 @@ class StructView {
 
   [[nodiscard]] uint64_t addressOf(std::string_view member, uint64_t index = 0) const {
     const MemberLayout place = layoutOf(member);
-    if (index >= place.count || address_ == 0) throw Error(ErrorKind::Input, "its tables are damaged at " + nameOf(member));
+    if (index >= place.count || address_ == 0)
+      throw Error(ErrorKind::Input, "its tables are damaged at " + nameOf(member));
     return address_ + place.offset + index * place.size;
   }
 
@@ -89,7 +91,9 @@ class StructView {
   }
 
  private:
-  [[nodiscard]] std::string nameOf(std::string_view member) const { return std::string(type_).append(".").append(member); }
+  [[nodiscard]] std::string nameOf(std::string_view member) const {
+    return std::string(type_).append(".").append(member);
+  }
 
   TypedMemory* memory_;
   std::string_view type_;

@@ -68,10 +68,12 @@ inline constexpr auto kJobCauses = std::to_array<Cause>({
      "The others reach each collective first and wait, so the whole job runs at this rank's pace.",
      "compare its work, data loading, CPU binding and GPU clocks with those of the other ranks"},
     {"job-paused", Scope::Application, "The job stalled and went on",
-     "Ranks waited, and then went on or were waiting for one that was at work, as during a checkpoint or a compilation.",
+     "Ranks waited, and then went on or were waiting for one that was at work, as during a checkpoint or a "
+     "compilation.",
      "if such pauses are normal for this job, raise --stall-timeout"},
     {"calls-unseen", Scope::Config, "Some of the job's calls were not seen",
-     "A statically linked CUDA runtime hides the replays of graphs, the profiler interface hides the operator, a record "
+     "A statically linked CUDA runtime hides the replays of graphs, the profiler interface hides the operator, a "
+     "record "
      "can be incomplete, and a running process may be closed to us. Nothing is claimed about what was not seen.",
      "if the fault may lie there, run once without CUDA graphs, or with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL"},
     {"gpu-failed", Scope::Gpu, "A GPU fails on its own",

@@ -20,16 +20,23 @@ std::string_view shortName(const std::string& function) {
 }
 
 Html rankRow(const RankActivity& rank, double y, bool blamed) {
-  Html row("<text class='start{}' x='{}' y='{}'>{}rank {}</text>", blamed ? " bad" : "", kArrowRoom + 6, y + 4, blamed ? "✕ " : "",
-           rank.rank < 0 ? "?" : std::to_string(rank.rank));
+  Html row("<text class='start{}' x='{}' y='{}'>{}rank {}</text>", blamed ? " bad" : "", kArrowRoom + 6, y + 4,
+           blamed ? "✕ " : "", rank.rank < 0 ? "?" : std::to_string(rank.rank));
   double x = kCallsLeft;
   for (const RecentCall& call : rank.calls) {
-    row.add("<g><title>{}</title><rect class='{}' x='{}' y='{}' width='{}' height='20' rx='3'/><text class='small{}' x='{}' y='{}'>{}</text></g>",
-            call.text, call.finished ? "done" : call.unfinished ? "waits" : "box", x, y - 10, kCallWidth - 3, call.finished ? " on" : "",
-            x + (kCallWidth - 3) / 2, y + 3, shortened(shortName(call.function), 10));
+    row.add(
+        "<g><title>{}</title><rect class='{}' x='{}' y='{}' width='{}' height='20' rx='3'/><text class='small{}' "
+        "x='{}' y='{}'>{}</text></g>",
+        call.text,
+        call.finished     ? "done"
+        : call.unfinished ? "waits"
+                          : "box",
+        x, y - 10, kCallWidth - 3, call.finished ? " on" : "", x + (kCallWidth - 3) / 2, y + 3,
+        shortened(shortName(call.function), 10));
     x += kCallWidth;
   }
-  row.add("<text class='start{}' x='{}' y='{}'>{}</text>", blamed ? " bad" : "", x + 6, y + 4, shortened(rank.state, 26));
+  row.add("<text class='start{}' x='{}' y='{}'>{}</text>", blamed ? " bad" : "", x + 6, y + 4,
+          shortened(rank.state, 26));
   return row;
 }
 
@@ -44,8 +51,8 @@ Html waitArrows(const JobActivity& job, const std::map<int, double>& rows) {
   Html html;
   for (const auto& [from, to] : arrows) {
     const double bend = kArrowRoom - std::min(kArrowRoom, 24 + std::abs(to - from) / 3);
-    html.add("<path class='curve' d='M{} {}C{} {} {} {} {} {}'/><path class='done' d='M{} {}l-8 -4v8z'/>", kArrowRoom, from + 5, bend,
-             from + 5, bend, to - 3, kArrowRoom - 6, to - 3, kArrowRoom + 1, to - 3);
+    html.add("<path class='curve' d='M{} {}C{} {} {} {} {} {}'/><path class='done' d='M{} {}l-8 -4v8z'/>", kArrowRoom,
+             from + 5, bend, from + 5, bend, to - 3, kArrowRoom - 6, to - 3, kArrowRoom + 1, to - 3);
   }
   return html;
 }
@@ -65,19 +72,28 @@ Html jobSection(const Report& report) {
     rows[rank.rank] = y;
     shapes += rankRow(rank, y, blamed);
     y += kRankRow;
-    table.add("<tr class='{}'><td>{}</td><td>{}</td><td class='tight'>{}</td><td>{}</td><td><code>{}</code></td><td>{}</td></tr>", blamed ? "bad" : "",
-              rank.rank < 0 ? "?" : std::to_string(rank.rank), rank.host, rank.pid, rank.state, rank.place, rank.calls.empty() ? "" : rank.calls.back().text);
+    table.add(
+        "<tr class='{}'><td>{}</td><td>{}</td><td "
+        "class='tight'>{}</td><td>{}</td><td><code>{}</code></td><td>{}</td></tr>",
+        blamed ? "bad" : "", rank.rank < 0 ? "?" : std::to_string(rank.rank), rank.host, rank.pid, rank.state,
+        rank.place, rank.calls.empty() ? "" : rank.calls.back().text);
   }
   shapes += waitArrows(job, rows);
-  Html html("<figure>{}<figcaption>Each rank's last calls, the newest on the right. A filled call has finished, one with a thick outline has not, "
-            "and for a grey one that is unknown. An arrow leads from a rank to one that it waits for.</figcaption></figure>",
-            drawing(980, y - kRankRow / 2, "The last calls of each rank, and who waits for whom", shapes));
+  Html html(
+      "<figure>{}<figcaption>Each rank's last calls, the newest on the right. A filled call has finished, one with a "
+      "thick outline has not, "
+      "and for a grey one that is unknown. An arrow leads from a rank to one that it waits for.</figcaption></figure>",
+      drawing(980, y - kRankRow / 2, "The last calls of each rank, and who waits for whom", shapes));
   Html waits;
   for (const RankWait& wait : job.waits) waits.add("<li>{}</li>", wait.text);
   if (!waits.empty()) html.add("<h3>Who waits for whom</h3><ul>{}</ul>", waits);
-  html.add("<h3>Ranks</h3><table><thead><tr><th>Rank</th><th>Host</th><th>Process</th><th>State</th><th>Python line</th><th>Last call shown</th></tr></thead>{}</table>", table);
+  html.add(
+      "<h3>Ranks</h3><table><thead><tr><th>Rank</th><th>Host</th><th>Process</th><th>State</th><th>Python "
+      "line</th><th>Last call shown</th></tr></thead>{}</table>",
+      table);
   if (job.ranks.size() < report.evidence.ranks.size())
-    html += note(fmt::format("{} of the {} ranks are shown, the culprits among them.", job.ranks.size(), report.evidence.ranks.size()));
+    html += note(fmt::format("{} of the {} ranks are shown, the culprits among them.", job.ranks.size(),
+                             report.evidence.ranks.size()));
   return html;
 }
 

@@ -46,7 +46,8 @@ WatcherNotes observeHost(const AttachOptions& options, bool first) {
            lookup(watchdog::environmentOf(pid), "SLURM_JOB_ID") != options.slurm_job;
   });
   if (pids.size() > kMostProcesses) {
-    notes.unseen.push_back(fmt::format("only {} of the {} NCCL processes on {} were read", kMostProcesses, pids.size(), notes.host));
+    notes.unseen.push_back(
+        fmt::format("only {} of the {} NCCL processes on {} were read", kMostProcesses, pids.size(), notes.host));
     pids.resize(kMostProcesses);
   }
   Samples samples = sampleHost({options.sampler, pids, options.window, Depth::FlightRecorder, first});
@@ -62,11 +63,14 @@ void addDumps(JobCalls& job) {
   const auto hasDump = [](const ProcessSample& sample) { return !sample.dump_file.empty(); };
   const auto first = std::ranges::find_if(job.samples, hasDump);
   if (first == job.samples.end()) return;
-  const std::string hint = "Flight Recorder wrote dumps such as " + first->dump_file + ", which ncclprobe analyze can read";
+  const std::string hint =
+      "Flight Recorder wrote dumps such as " + first->dump_file + ", which ncclprobe analyze can read";
   try {
-    if (job.samples.size() > kMostDumps || !std::ranges::all_of(job.samples, hasDump)) return job.unseen.push_back(hint);
+    if (job.samples.size() > kMostDumps || !std::ranges::all_of(job.samples, hasDump))
+      return job.unseen.push_back(hint);
     evidence::DumpReader dumps;
-    for (const ProcessSample& sample : job.samples) dumps.read(sample.dump_file, readRegularFile(sample.dump_file, kLargestDump));
+    for (const ProcessSample& sample : job.samples)
+      dumps.read(sample.dump_file, readRegularFile(sample.dump_file, kLargestDump));
     std::move(dumps).addTo(job);
   } catch (const Error&) {
     job.unseen.push_back(hint);
@@ -114,7 +118,8 @@ void addOtherHosts(std::vector<WatcherNotes>& hosts, launch::Messenger& messenge
     }
   }
   if (missing > 0)
-    hosts.front().unseen.push_back(fmt::format("{} of the {} tasks of ncclprobe attach did not answer", missing, others + 1));
+    hosts.front().unseen.push_back(
+        fmt::format("{} of the {} tasks of ncclprobe attach did not answer", missing, others + 1));
 }
 
 }  // namespace
@@ -122,12 +127,14 @@ void addOtherHosts(std::vector<WatcherNotes>& hosts, launch::Messenger& messenge
 void attach(const AttachOptions& options, const AttachOutput& output) {
   const launch::Launch launch = attachLaunch();
   for (const int pid : launch.size ? std::vector<int>() : options.pids) {
-    if (watchdog::threadIds(pid).empty()) throw Error(ErrorKind::Usage, fmt::format("there is no process {} on this host", pid));
+    if (watchdog::threadIds(pid).empty())
+      throw Error(ErrorKind::Usage, fmt::format("there is no process {} on this host", pid));
   }
   if (launch.rank == 0) output.check();
   const auto messenger = launch.size ? launch::startRanks(launch, 1) : nullptr;
   const ExitTimer timer(now() + kJoinCap + options.window + kSamplesCap + kReportCap, exitCode(Status::Untested));
-  if (messenger) waitUntil([&] { return messenger->world() || !messenger->attendance().refusal.empty(); }, kJoinCap, Seconds(0.01));
+  if (messenger)
+    waitUntil([&] { return messenger->world() || !messenger->attendance().refusal.empty(); }, kJoinCap, Seconds(0.01));
   const bool met = messenger && messenger->world();
   const launch::World world = met ? messenger->world().value_or(launch::World{}) : launch::World{};
   const bool observes = !messenger || messenger->speaksForHost() || (met && world.rank == 0);
@@ -141,7 +148,8 @@ void attach(const AttachOptions& options, const AttachOutput& output) {
       code = parseNumber<uint8_t>(message.bytes).value_or(code);
   } else if (observes) {
     if (met) addOtherHosts(hosts, *messenger, world.size - 1, kSamplesCap);
-    if (messenger && !met) hosts.front().unseen.emplace_back("the launcher's other tasks were not reached, so this covers one host");
+    if (messenger && !met)
+      hosts.front().unseen.emplace_back("the launcher's other tasks were not reached, so this covers one host");
     code = giveVerdict(hosts, output);
     drainConsole();
     for (int rank = 1; rank < world.size; ++rank) messenger->send(rank, std::to_string(code));
@@ -163,7 +171,8 @@ void saveSamples(const std::filesystem::path& folder, const std::vector<WatcherN
   // `analyze` tells the files of several folders apart by their names.
   for (const WatcherNotes& notes : hosts) {
     const std::string text = notesText(notes);
-    writeAtomically(evidence::WatcherFiles{place, fmt::format("attach-{:016x}", std::hash<std::string>()(text))}.notes(), text);
+    writeAtomically(
+        evidence::WatcherFiles{place, fmt::format("attach-{:016x}", std::hash<std::string>()(text))}.notes(), text);
   }
 }
 

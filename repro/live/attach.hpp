@@ -22,7 +22,8 @@ struct AttachOutput {
   std::function<void(Report&, const std::vector<WatcherNotes>& hosts)> conclude;
 };
 
-/// Observes the job on this host, joins the hosts that a launcher has started this on, and exits with the verdict's code.
+/// Observes the job on this host, joins the hosts that a launcher has started this on, and exits with the verdict's
+/// code.
 [[noreturn]] void attach(const AttachOptions& options, const AttachOutput& output);
 
 /// Saves what the hosts saw as a recording, in the place of an earlier attach's. Throws ErrorKind::System.

@@ -23,8 +23,9 @@ FlightRecorderRequest::FlightRecorderRequest(int pid, int rank, const Environmen
   if (!file || write(file.get(), "1", 1) != 1) return;
   // The name of the setting and its default have changed with PyTorch's versions.
   const std::string cache = lookup(environment, "XDG_CACHE_HOME").value_or(setting("HOME") + "/.cache") + "/torch/";
-  for (const std::string& stem : {setting("TORCH_FR_DUMP_TEMP_FILE"), setting("TORCH_NCCL_DEBUG_INFO_TEMP_FILE"),
-                                  cache + "comm_lib_trace_rank_", cache + "nccl_trace_rank_", std::string("/tmp/nccl_trace_rank_")}) {
+  for (const std::string& stem :
+       {setting("TORCH_FR_DUMP_TEMP_FILE"), setting("TORCH_NCCL_DEBUG_INFO_TEMP_FILE"), cache + "comm_lib_trace_rank_",
+        cache + "nccl_trace_rank_", std::string("/tmp/nccl_trace_rank_")}) {
     if (!stem.empty()) places_.push_back(asSeenByJob(stem));
   }
 }

@@ -40,8 +40,9 @@ std::optional<WatcherNotes> runSampler(std::vector<std::string> command, const s
 }
 
 ProcessSample sampleInChild(const SampleRequest& request, int pid) {
-  const auto notes = runSampler(request.sampler, {std::to_string(pid), std::to_string(request.window.count()), name(request.depth)},
-                                request.window + kAfterWindow);
+  const auto notes =
+      runSampler(request.sampler, {std::to_string(pid), std::to_string(request.window.count()), name(request.depth)},
+                 request.window + kAfterWindow);
   ProcessSample sample = notes && !notes->samples.empty() ? notes->samples.front() : ProcessSample{thisHost(), pid};
   if (!sample.moved && sample.state != ProcessState::Gone && sample.seconds < request.window.count()) {
     sample.unseen.push_back(fmt::format("process {} could not be read to the end; it may be stuck in a driver", pid));
@@ -70,18 +71,23 @@ Samples sampleHost(const SampleRequest& request) {
   auto machine = std::async(std::launch::async, [&] { return sampleMachine(request, "host", kHostCap); });
   std::vector<std::future<ProcessSample>> children;
   children.reserve(request.pids.size());
-  for (const int pid : request.pids) children.push_back(std::async(std::launch::async, sampleInChild, std::cref(request), pid));
+  for (const int pid : request.pids)
+    children.push_back(std::async(std::launch::async, sampleInChild, std::cref(request), pid));
 
   // A job that is seen to move is spared the question to RAS, which goes to all its ranks.
-  const auto endsEarly = [&](const auto& child) { return child.wait_until(start + request.window / 4) == std::future_status::ready; };
+  const auto endsEarly = [&](const auto& child) {
+    return child.wait_until(start + request.window / 4) == std::future_status::ready;
+  };
   RasSampler ras(request.pids);
-  if (request.depth > Depth::Counters && request.asks_about_others && !std::ranges::all_of(children, endsEarly)) ras.ask();
+  if (request.depth > Depth::Counters && request.asks_about_others && !std::ranges::all_of(children, endsEarly))
+    ras.ask();
 
   Samples samples;
   for (auto& child : children) samples.processes.push_back(child.get());
   nameHosts(samples.processes);
   const bool still = request.window > Seconds(0) && !std::ranges::all_of(samples.processes, &ProcessSample::moved);
-  auto last = std::async(std::launch::async, [&] { return still ? sampleMachine(request, "activity", kActivityCap) : std::nullopt; });
+  auto last = std::async(std::launch::async,
+                         [&] { return still ? sampleMachine(request, "activity", kActivityCap) : std::nullopt; });
   const std::string answer = still && request.depth > Depth::Counters ? ras.complete(samples.processes) : "";
   if (!request.with_host) return samples;
   samples.host = machine.get().value_or(HostSample{.facts = {.name = thisHost()}});

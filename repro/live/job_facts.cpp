@@ -31,10 +31,11 @@ void addJobStack(std::map<std::vector<std::string>, StackGroup>& groups, const P
   ProcessDump dump = *sample.native_stack;
   const ThreadDump main = dump.threads.front();
   std::vector<std::string> key = sample.python_stack;
-  const size_t skipped = evidence::callerOfBlockingCudaCall(main).value_or(0);
+  const size_t skipped = evidence::callerOfBlockingCall(main).value_or(0);
   if (key.empty()) key.assign(main.frames.begin() + static_cast<ptrdiff_t>(skipped), main.frames.end());
   key.push_back(name(sample.doing.value_or(Doing::Other)) + name(sample.state));
-  if (!sample.python_stack.empty()) dump.threads.insert(dump.threads.begin(), {main.tid, "Python", main.state, "", sample.python_stack});
+  if (!sample.python_stack.empty())
+    dump.threads.insert(dump.threads.begin(), {main.tid, "Python", main.state, "", sample.python_stack});
   groups.try_emplace(key, StackGroup{.process = std::move(dump)}).first->second.ranks.push_back(rank);
 }
 

@@ -33,11 +33,15 @@ std::string hostNameOf(int pid) {
   return thisHost();
 }
 
-std::string jobNameOf(const Environment& environment, int parent) {
+std::string jobNameOf(const Environment& environment, int pid) {
   if (const auto port = lookup(environment, "MASTER_PORT"))
     return lookup(environment, "MASTER_ADDR").value_or("") + ":" + *port;
   const std::string job = launch::jobTask(environment).job;
-  return job.empty() ? fmt::format("{} {}", bootId(), parent) : job;
+  if (!job.empty()) return job;
+  // A script that numbers its ranks by hand may start each through a wrapper.
+  const int size = watchdog::launcherRankIn(environment).second;
+  return fmt::format("{} {} {}", bootId(), size,
+                     size > 0 ? getsid(pid) : watchdog::readStat(fmt::format("/proc/{}", pid)).parent);
 }
 
 class ProcessSampler {
@@ -54,13 +58,14 @@ class ProcessSampler {
     bool stacksTaken = false;
     while (since(start_) < window && !sample_.moved && sample_.state != ProcessState::Gone) {
       // Without NCCL's counters, the stacks are all that can show movement.
-      if (depth >= Depth::Stacks && !stacksTaken && (!sample_.memory_read || since(start_) > std::min(kBeforeStacks, window / 4))) {
+      if (depth >= Depth::Stacks && !stacksTaken &&
+          (!sample_.memory_read || since(start_) > std::min(kBeforeStacks, window / 4))) {
         takeStacks();
         stacksTaken = true;
       }
       if (depth == Depth::FlightRecorder && !request && since(start_) > kBeforeDump)
         request.emplace(sample_.pid, sample_.rank, environment_);
-      sample_.moved |= stacks_.cudaCallReturns(kBetweenReadings);
+      sample_.moved |= stacks_.blockedCallReturns(kBetweenReadings);
       readNccl();
       readUsage();
     }
@@ -83,14 +88,15 @@ class ProcessSampler {
     publish();
     environment_ = watchdog::environmentOf(sample_.pid);
     std::tie(sample_.rank, sample_.world_size) = watchdog::launcherRankIn(environment_);
-    sample_.job = jobNameOf(environment_, watchdog::readStat(folder_).parent);
+    sample_.job = jobNameOf(environment_, sample_.pid);
     sample_.settings = reportableSettings(environment_);
   }
 
   void loadLayout() {
     for (const watchdog::Mapping& mapping : watchdog::mappingsOf(sample_.pid)) {
       python_ |= contains(mapping.path.substr(mapping.path.rfind('/') + 1), "python");
-      if (mapping.offset != 0 || !watchdog::isNcclLibrary(mapping.path) || !libraries_.insert(mapping.path).second) continue;
+      if (mapping.offset != 0 || !watchdog::isNcclLibrary(mapping.path) || !libraries_.insert(mapping.path).second)
+        continue;
       if (sample_.nccl_path.empty()) sample_.nccl_path = mapping.path;
       try {
         if (!memory_) memory_.emplace(sample_.pid);
@@ -101,7 +107,8 @@ class ProcessSampler {
         noteUnread(mapping.path, error);
       }
     }
-    if (libraries_.empty()) obstacle_ = "NCCL's memory was not read, because no libnccl.so is loaded; it may be linked statically";
+    if (libraries_.empty())
+      obstacle_ = "NCCL's memory was not read, because no libnccl.so is loaded; it may be linked statically";
     if (lookup(environment_, "NCCL_RAS_ENABLE") == "0") {
       layouts_.clear();
       obstacle_ = "NCCL's memory was not read: with NCCL_RAS_ENABLE=0, NCCL keeps no list of its communicators";

@@ -38,7 +38,8 @@ std::string ownAddress(const ProcessSamples& listed, const ProcessSamples& sampl
   return best == matches.end() ? "" : best->first;
 }
 
-/// Gives the processes of the later answer, with what the earlier one adds. One that answered either time is not silent.
+/// Gives the processes of the later answer, with what the earlier one adds. One that answered either time is not
+/// silent.
 ProcessSamples compared(const ProcessSamples& earlier, ProcessSamples later, Seconds between) {
   const auto counts = [](const ProcessSample& process) {
     std::map<std::string, std::pair<uint64_t, bool>> all;
@@ -62,9 +63,11 @@ void merge(ProcessSamples listed, ProcessSamples& samples) {
   const bool samePids = samples.front().inner_pid == samples.front().pid;
   const auto ownCount = std::ssize(samples);
   for (ProcessSample& process : listed) {
-    const auto own = std::ranges::find(samples.begin(), samples.begin() + ownCount, process.pid, &ProcessSample::inner_pid);
+    const auto own =
+        std::ranges::find(samples.begin(), samples.begin() + ownCount, process.pid, &ProcessSample::inner_pid);
     if (process.host != here || own == samples.begin() + ownCount) {
-      if (process.host == here && samePids && process.state == ProcessState::Silent && watchdog::threadIds(process.pid).empty())
+      if (process.host == here && samePids && process.state == ProcessState::Silent &&
+          watchdog::threadIds(process.pid).empty())
         process.state = ProcessState::Gone;
       if (process.host == here) process.host = thisHost();
       samples.push_back(std::move(process));
@@ -111,10 +114,14 @@ std::string RasSampler::complete(ProcessSamples& samples) {
     return answer;
   }
   const std::string counts = evidence::countsInRasText(answer);
-  const auto isNamed = [&](const ProcessSample& own) { return contains(counts, fmt::format("process {} ", own.inner_pid)); };
+  const auto isNamed = [&](const ProcessSample& own) {
+    return contains(counts, fmt::format("process {} ", own.inner_pid));
+  };
   if (counts == evidence::countsInRasText(*first_) && std::ranges::any_of(samples, isNamed)) return answer;
-  samples.front().unseen.emplace_back(answer.empty() ? "NCCL's RAS did not answer: it needs NCCL 2.24, and the job's network namespace"
-                                                     : "NCCL's RAS gave no counts for this job: that needs NCCL 2.28.7, and a port that no other job uses");
+  samples.front().unseen.emplace_back(
+      answer.empty()
+          ? "NCCL's RAS did not answer: it needs NCCL 2.24, and the job's network namespace"
+          : "NCCL's RAS gave no counts for this job: that needs NCCL 2.28.7, and a port that no other job uses");
   return "";
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "evidence/live/stack_reading.hpp"
+#include "evidence/secrets.hpp"
 #include "watchdog/child_process.hpp"
 #include "watchdog/process_memory.hpp"
 #include "watchdog/procfs.hpp"
@@ -49,7 +50,7 @@ void StackSampler::noteBlockedCall(const ThreadDump& thread, const watchdog::Sta
                                    const watchdog::Backtrace& trace) {
   constexpr size_t kCallers = 8;
   constexpr size_t kWord = sizeof(uint64_t);
-  const std::optional<size_t> caller = evidence::callerOfBlockingCudaCall(thread);
+  const std::optional<size_t> caller = evidence::callerOfBlockingCall(thread);
   if (!caller || trace[*caller].slot == 0) return;
   StackPart part{.address = trace[*caller].slot};
   for (size_t index = *caller; index < std::min(trace.size(), *caller + kCallers); ++index) {
@@ -61,7 +62,7 @@ void StackSampler::noteBlockedCall(const ThreadDump& thread, const watchdog::Sta
   blocked_.push_back(std::move(part));
 }
 
-bool StackSampler::cudaCallReturns(Seconds time) const {
+bool StackSampler::blockedCallReturns(Seconds time) const {
   if (blocked_.empty()) {
     std::this_thread::sleep_for(time);
     return false;
@@ -79,10 +80,16 @@ bool StackSampler::cudaCallReturns(Seconds time) const {
 
 PythonStack takePythonStack(int pid) {
   constexpr Seconds kCap{2};
+  constexpr size_t kLongestReason = 200;
   try {
-    const std::vector<std::string> command{"py-spy", "dump", "--nonblocking", "--full-filenames", "--pid", std::to_string(pid)};
-    PythonStack stack{evidence::mainThreadFrames(watchdog::runCommand(command, currentEnvironment(), kCap).output)};
-    if (stack.frames.empty()) stack.obstacle = "py-spy could not read Python's stacks";
+    const std::vector<std::string> command{"py-spy",           "dump",  "--nonblocking",
+                                           "--full-filenames", "--pid", std::to_string(pid)};
+    const std::string output = watchdog::runCommand(command, currentEnvironment(), kCap).output;
+    PythonStack stack{evidence::mainThreadFrames(output)};
+    const std::string reason = evidence::maskSecrets(output.substr(0, std::min(output.find('\n'), kLongestReason)));
+    if (stack.frames.empty())
+      stack.obstacle =
+          "py-spy could not read Python's stacks: " + (reason.empty() ? "it gave no answer in time" : reason);
     return stack;
   } catch (const Error&) {
     return {.obstacle = "Python's stacks were not read: put py-spy on the PATH (pip install py-spy)"};

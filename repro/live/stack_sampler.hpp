@@ -15,9 +15,9 @@ class StackSampler {
 
   /// Threads whose stacks are alike are given once.
   ProcessDump takeNative();
-  /// Tells whether a CUDA call that blocked a thread in the last dump returns within this time. If there is such a call
+  /// Tells whether a call that blocked a thread in the last dump returns within this time. If there is such a call
   /// this keeps one core busy, because a loop leaves it only for microseconds. Otherwise it sleeps.
-  [[nodiscard]] bool cudaCallReturns(Seconds time) const;
+  [[nodiscard]] bool blockedCallReturns(Seconds time) const;
 
  private:
   struct StackPart {

@@ -53,7 +53,8 @@ bool foundFault(const Report& report) {
 bool showsHang(const Report& report) {
   const std::optional<JobCalls>& job = report.evidence.calls;
   if (!job || diagnosis::waitsForFiles(report.evidence)) return false;
-  return std::ranges::any_of(job->processes, &ProcessCalls::stalled) || (job->alarmed && report.verdict.status == Status::Failed);
+  return std::ranges::any_of(job->processes, &ProcessCalls::stalled) ||
+         (job->alarmed && report.verdict.status == Status::Failed);
 }
 
 /// Saves the recording and gives the verdicts. That can block or fail, so it runs on a thread of its own.
@@ -242,8 +243,8 @@ class WatchMonitor {
     if (std::ranges::any_of(others, &evidence::WatcherFiles::running)) {
       // The launcher may now kill the others before the last of them can give the verdict.
       if (status.failed() && interruption_ == 0 && !tracker_.processes().empty()) {
-        complain(fmt::format("this task ended with {}. To see the job's calls: ncclprobe analyze {}", ncclprobe::describe(status),
-                             shellQuote(folder_.path().string())));
+        complain(fmt::format("this task ended with {}. To see the job's calls: ncclprobe analyze {}",
+                             ncclprobe::describe(status), shellQuote(folder_.path().string())));
       }
       return;
     }
@@ -311,7 +312,8 @@ ExitStatus waitForJob(watchdog::Job& job, const std::shared_ptr<WatchMonitor>& m
 
 ExitStatus watchJob(const WatchOptions& options, const WatchOutput& output) {
   watchdog::RecorderSocket socket;
-  const Environment environment = watchdog::withRecorder(currentEnvironment(), options.recorder_library, socket.name(), !options.has_own_profiler);
+  const Environment environment =
+      watchdog::withRecorder(currentEnvironment(), options.recorder_library, socket.name(), !options.has_own_profiler);
   WatchFolder folder = openFolder(options, output, environment);
 
   std::shared_ptr<watchdog::Job> job;

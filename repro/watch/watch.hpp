@@ -15,7 +15,7 @@ struct WatchOptions {
   bool kill_on_hang = false;
   watchdog::WatchDeadlines deadlines;
   std::filesystem::path recorder_library;
-  bool has_own_profiler = false;  ///< NCCL loads only one profiler plugin, and the job's own stays in place.
+  bool has_own_profiler = false;     ///< NCCL loads only one profiler plugin, and the job's own stays in place.
   std::vector<std::string> sampler;  ///< As in SampleRequest.
 };
 

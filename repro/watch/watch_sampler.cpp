@@ -38,7 +38,8 @@ bool standsInNccl(const ProcessSample& sample) {
          (sample.doing == Doing::WaitsForGpu || std::ranges::any_of(sample.communicators, unfinished));
 }
 
-/// Observes the job for a whole deadline, if it makes calls that its records lack. Gives nothing unless it stands still.
+/// Observes the job for a whole deadline, if it makes calls that its records lack. Gives nothing unless it stands
+/// still.
 Samples sampleUnrecorded(SampleRequest request, int root, const std::map<int, recorder::Header>& records) {
   request.pids = watchdog::findNcclProcesses({root});
   const auto isUnrecorded = [&](const ProcessSample& sample) {
@@ -70,13 +71,15 @@ void WatchSampler::start(Look look, const JobTracker& tracker, std::function<Sam
 
 void WatchSampler::startDueLook(const JobTracker& tracker) {
   const auto anyRunning = [&](auto test) { return !runningWhere(tracker, test).empty(); };
-  const bool waitsLong = anyRunning([](const RecordedProcess& one) { return one.notes().waited >= kEarlyLook.count(); });
+  const bool waitsLong =
+      anyRunning([](const RecordedProcess& one) { return one.notes().waited >= kEarlyLook.count(); });
   const std::vector<int> fresh = runningWhere(tracker, [&](const RecordedProcess& one) {
     return one.header().calls > 0 && !identified_.contains(one.notes().pid);
   });
   const bool stalled = anyRunning([](const RecordedProcess& one) { return one.notes().stalled; });
   if (!std::exchange(lookedEarly_, waitsLong) && waitsLong && !stalled) {
-    const SampleRequest request{command_, runningWhere(tracker, [](auto&) { return true; }), kLongestWindow, Depth::Counters};
+    const SampleRequest request{command_, runningWhere(tracker, [](auto&) { return true; }), kLongestWindow,
+                                Depth::Counters};
     start(Look::Early, tracker, [request] { return sampleHost(request); });
   } else if (!fresh.empty() && since(versionsRead_) > kBetweenVersions) {
     identified_.insert(fresh.begin(), fresh.end());
@@ -89,7 +92,8 @@ void WatchSampler::startDueLook(const JobTracker& tracker) {
     for (const RecordedProcess& process : tracker.processes()) records[process.notes().pid] = process.header();
     quietSince_ = now();
     const SampleRequest request{command_, {}, deadline_, Depth::Stacks, false, false};
-    start(Look::Unrecorded, tracker, [request, root = tracker.root(), records] { return sampleUnrecorded(request, root, records); });
+    start(Look::Unrecorded, tracker,
+          [request, root = tracker.root(), records] { return sampleUnrecorded(request, root, records); });
   }
 }
 
@@ -126,7 +130,8 @@ WatchSampler::News WatchSampler::take(Samples samples) {
     for (ProcessSample& sample : samples.processes) {
       sample.moved = true;
       sample.state = ProcessState::Running;
-      if (std::ranges::count(kept_.processes, sample.pid, &ProcessSample::pid) == 0) kept_.processes.push_back(std::move(sample));
+      if (std::ranges::count(kept_.processes, sample.pid, &ProcessSample::pid) == 0)
+        kept_.processes.push_back(std::move(sample));
     }
     return News::None;
   }
@@ -159,12 +164,15 @@ void WatchSampler::forgetStandstill() {
   if (kept_.host) kept_.host->ras.clear();
 }
 
-const std::vector<ProcessSample>& WatchSampler::sampleAtAlarm(const JobTracker& tracker, std::vector<int> pids, bool givesVerdict) {
+const std::vector<ProcessSample>& WatchSampler::sampleAtAlarm(const JobTracker& tracker, std::vector<int> pids,
+                                                              bool givesVerdict) {
   for (const int pid : watchdog::findNcclProcesses({tracker.root()})) {
     if (std::ranges::count(pids, pid) == 0) pids.push_back(pid);
   }
   if (look_ != Look::Versions) pending_ = {};  // It would be older than this.
-  keep(sampleHost({command_, pids, std::clamp(deadline_ / 4, kShortestWindow, kLongestWindow), Depth::Stacks, givesVerdict}), progressOf(tracker));
+  keep(sampleHost(
+           {command_, pids, std::clamp(deadline_ / 4, kShortestWindow, kLongestWindow), Depth::Stacks, givesVerdict}),
+       progressOf(tracker));
   return kept_.processes;
 }
 

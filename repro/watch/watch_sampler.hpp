@@ -12,14 +12,16 @@ namespace ncclprobe::repro {
 /// Decides when `watch` looks at its job from outside, as `attach` does, and keeps what it saw.
 class WatchSampler {
  public:
-  WatchSampler(std::vector<std::string> command, Seconds deadline) : command_(std::move(command)), deadline_(deadline) {}
+  WatchSampler(std::vector<std::string> command, Seconds deadline)
+      : command_(std::move(command)), deadline_(deadline) {}
 
   /// The last two are about calls that the recorder does not see.
   enum class News { None, Sampled, Stalled, Resumed };
   /// Starts a look that is due, and takes the result of one that has ended. It never waits.
   News update(const watchdog::JobTracker& tracker);
   /// Looks at these processes and the job's other ranks now, and returns what it saw.
-  const std::vector<ProcessSample>& sampleAtAlarm(const watchdog::JobTracker& tracker, std::vector<int> pids, bool givesVerdict);
+  const std::vector<ProcessSample>& sampleAtAlarm(const watchdog::JobTracker& tracker, std::vector<int> pids,
+                                                  bool givesVerdict);
   void postponeAlarm() { alarmed_ = false; }
   void noteEnd(const watchdog::JobTracker& tracker, ExitStatus status);
   void describe(WatcherNotes& notes) const;

@@ -8,6 +8,7 @@ import unittest
 from .harness import BUILD, PROBE, ProbeTest, mpi_kind, wait_for
 from .machines import lay_out
 from .slurm import SCRIPTS, Slurm, full_disk
+from .test_attach import STANDIN
 
 GUARD = SCRIPTS / "ncclprobe-guard"
 PLUGIN = "pmi2" if mpi_kind() == "mpich" else "pmix"
@@ -52,6 +53,20 @@ class SlurmTest(ProbeTest):
 
     def saved(self, pattern):
         return json.loads((next(self.folder.glob(pattern)) / "report.json").read_text())
+
+
+class Attach(SlurmTest):
+    def test_job_reaches_all_its_nodes(self):
+        ranks = shlex.join(map(str, ["srun", "--mpi=none", *STANDIN, "absent"]))
+        flags = ["--parsable", "-N2", "-n4", "--overcommit", "--export=ALL,NCCL_RAS_ADDR=localhost:1"]
+        number = self.slurm.ask("sbatch", *flags, self.script(ranks), folder=self.folder)
+        self.addCleanup(self.slurm.ask, "scancel", number)
+        wait_for(lambda: len(list(self.folder.glob("ready-*"))) == 4, "the start of the ranks", 120)
+        run = self.submit(PROBE, "attach", "--job", number, "--stall-timeout", "1", "--out", "out")
+        self.assert_verdict(run, "failed", "rank-absent")
+        self.assertEqual((run.finding["ranks"], len(run.report["hosts"]), run.stdout.count("FAILED")), ([2], 2, 1))
+        self.assertEqual(self.slurm.job(number)["JobState"], "RUNNING")
+        self.assertIn("not one running job", self.submit(PROBE, "attach", "--job", "999999").stderr)
 
 
 class Launches(SlurmTest):

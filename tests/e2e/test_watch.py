@@ -53,6 +53,27 @@ class VerdictTest(WatchTest):
         kept = self.watch(script).report
         self.assertEqual((kept["status"], kept["findings"]), ("healthy", []))
 
+    def test_a_rank_that_writes_a_checkpoint_is_waited_for(self):
+        run = self.watch("init many=5 2:checkpoint=4000 allreduce destroy", *KILL)
+        self.assertEqual((run.code, run.report["status"], run.ids), (0, "healthy", ["job-paused"]), run.output)
+        run = self.watch("init many=5 2:checkpoint=3000 2:await allreduce", *KILL)
+        self.assert_finding(run.report, "rank-absent", [2], "loadNextBatch")
+
+    def test_a_failed_command_is_never_healthy(self):
+        shell, flag, script, job = ranks_of("init many=5 destroy")
+        run = self.start_watch([shell, flag, script + "; exit 5", job], "--out", "out").finish()
+        self.assertEqual((run.code, run.report["status"], run.ids), (5, "failed", ["application-error"]), run.output)
+
+    def test_the_report_shows_the_job_and_the_verdict_comes_last(self):
+        shell, flag, script, job = ranks_of(ABSENT)
+        run = self.start_watch([shell, flag, "trap 'echo last words >&2; exit' TERM; " + script, job], "--out", "out", *KILL).finish()
+        self.assertIn("rank 2 never arrived", run.stderr.partition("last words")[2])
+        self.assertEqual([rank["rank"] for rank in run.report["ranks"]], [0, 1, 2, 3])
+        self.assertEqual(sorted(group["ranks"] for group in run.report["stacks"]), [[0, 1, 3], [2]])
+        self.assertEqual([rank["calls"][-1]["unfinished"] for rank in run.report["job"]["ranks"]], [True, True, False, True])
+        self.assertEqual((len(run.report["hosts"]), run.report["job"]["waits"][0]["awaited"]), (1, [2]))
+        self.assertIn("evidence/script.json", run.report["files"])
+
     def test_absent_rank_and_its_stack(self):
         run = self.watch(ABSENT, *KILL)
         self.assertEqual(run.code, 124, run.output)
@@ -142,10 +163,10 @@ class VerdictTest(WatchTest):
 class EventTest(WatchTest):
     """Calls that return at once, and finish when a stand-in for the CUDA driver says so."""
 
-    def start_on_gpu(self, script, state, *flags):
+    def start_on_gpu(self, script, state, *flags, **settings):
         folder = self.new_folder()
         (folder / state).touch()
-        driver = {"LD_PRELOAD": str(BUILD / "tests" / "programs" / "libcuda.so.1")}
+        driver = {"LD_PRELOAD": str(BUILD / "tests" / "programs" / "libcuda.so.1")} | settings
         return self.start_watch(
             ranks_of(script, range(2), 2), "--out", "out", *flags, environment=driver, folder=folder
         )
@@ -161,6 +182,17 @@ class EventTest(WatchTest):
         self.assert_finding(run.report, "nccl-hang", [], "collective 1")
         (run.folder / "go").touch()
         self.assertEqual(run.finish().ids, ["job-paused"], run.output)
+
+    def test_a_kernel_that_holds_a_call_back(self):
+        run = self.start_on_gpu("init allreduce await", "stuck", *KILL, OWN_KERNEL="1").finish()
+        self.assert_finding(run.report, "kernel-stuck", [1], "collective 1")
+
+    def test_replays_of_a_graph_count_as_calls(self):
+        run = self.start_on_gpu("init capture replay replay destroy", "working", *KILL).finish()
+        self.assertEqual([len(rank["calls"]) for rank in run.report["job"]["ranks"]], [2, 2], run.output)
+        run = self.start_on_gpu("init capture 0:replay await", "stuck", *KILL).finish()
+        self.assert_finding(run.report, "rank-absent", [1], "collective 1 [allreduce of 4 float")
+        self.assertEqual((run.ids, run.finding["confidence"]), (["rank-absent"], "likely"))
 
     def test_abort_does_not_hide_the_hang(self):
         run = self.start_on_gpu(f"init allreduce sleep=3000 abort raise={int(signal.SIGTERM)}", "stuck").finish()

@@ -36,6 +36,7 @@ void insist(bool holds, std::string_view claim) {
 
 void explain(Evidence evidence) {
   Report made{.complete = true, .verdict = diagnosis::diagnose(evidence)};
+  evidence.job = diagnosis::describeJob(evidence, made.verdict);
   made.evidence = std::move(evidence);
   show(made);
   try {

@@ -28,6 +28,8 @@ constexpr auto kTargets = std::to_array<Target>({
     {"pickle", fuzzDumps, mutatePickle},
     {"dump_json", fuzzDumps, mutateJson},
     {"recording", fuzzRecording, mutateRecording},
+    {"nccl_memory", fuzzNcclMemory, mutateNumber},
+    {"ras_answer", fuzzRasAnswer, mutateJson},
     {"script", fuzzScript, mutateJson},
     {"report", fuzzReport, mutateJson},
     {"frames", fuzzFrames, mutateNumber},

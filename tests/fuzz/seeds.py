@@ -7,6 +7,7 @@ import json
 import lzma
 import pickle
 import re
+import random
 import struct
 import tarfile
 
@@ -129,6 +130,23 @@ def recording():
     notes["processes"][1] |= {"pauses": [{"start": 1.0, "seconds": 70.0}], "python_stack": ["job.py:3"]}
     notes["processes"][3] |= {"record": 0, "rank": 3, "world_size": 4}
     yield PART_MARK.join([compact(notes), *records[:3]])
+    for file in sorted(DATA.glob("attach/*/*.watch")):
+        yield file.read_bytes()
+
+
+def nccl_memory():
+    """The table at 256 has one communicator. A byte that is seldom 0 would make every list endless."""
+    for seed in range(200):
+        chance = random.Random(seed)
+        memory = bytearray(chance.choice([0, 0, 1, 2, 2, chance.randrange(200)]) for _ in range(256))
+        memory[101:103] = [0, 4]
+        yield bytes(memory) + struct.pack("<QQ16sQ", 288, 1, b"mlx5_0", 100)
+
+
+def ras_answer():
+    ranks = [{"rank": rank, "host": "a", "pid": rank, "collective_counts": {"AllReduce": rank}} for rank in (0, 1)]
+    missing = [{"rank": 2, "host": "b", "pid": 3, "status": {"considered_dead": True}}]
+    yield compact({"nccl_version": "2.28.9", "communicators": [{"hash": "0x1", "size": 3, "ranks": ranks, "missing_ranks": missing}]})
 
 
 def script():
@@ -208,4 +226,4 @@ def messages():
 SEEDS = {
     make.__name__: make for make in (logs, worker_log, numbers, spec, dump_json, recording, script, report, archive)
 }
-SEEDS |= {"pickle": pickles, "frames": frames, "messages": messages}
+SEEDS |= {"pickle": pickles, "frames": frames, "messages": messages, "nccl_memory": nccl_memory, "ras_answer": ras_answer}

@@ -16,6 +16,10 @@ void fuzzDumps(std::string_view input);
 void fuzzRecording(std::string_view input);
 void fuzzScript(std::string_view input);
 
+/// The memory of a process, from address 0.
+void fuzzNcclMemory(std::string_view input);
+void fuzzRasAnswer(std::string_view input);
+
 /// What comes to rank 0's port, one part for each message; and a message between the coordinator and an agent.
 void fuzzFrames(std::string_view input);
 void fuzzMessages(std::string_view input);

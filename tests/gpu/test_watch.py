@@ -56,9 +56,7 @@ class WatchTest(GpuTest):
     def test_graph_capture(self):
         run = self.watch("graph", ranks=2)
         self.assertEqual((run.code, run.stdout), (0, "sum 8\n" * 2), run.output)
-        # The second is a note: forked ranks end by _exit, and these leave their raw communicator open.
-        self.assertEqual((run.report["status"], run.ids), ("healthy", ["calls-unseen", "rank-crashed"]), run.output)
-        self.assertIn("CUDA graphs", run.finding["title"])
+        self.assertEqual((run.report["status"], run.ids), ("healthy", []), run.output)
 
     def test_ctypes_through_plugin_v5(self):
         self.assert_absent(self.watch("absent_by_ctypes"))

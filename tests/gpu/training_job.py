@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import torch
+import torch._dynamo  # DDP would import it later, which takes seconds.
 import torch.distributed as dist
 from torch import nn
 
@@ -104,6 +105,11 @@ def trainer(model):
 
 def ddp():
     return trainer(nn.parallel.DistributedDataParallel(layers()))
+
+
+def ddp_unsynced():
+    """Its first large call is an allreduce, where DDP otherwise begins with a broadcast."""
+    return trainer(nn.parallel.DistributedDataParallel(layers(), init_sync=False))
 
 
 def fsdp_tp():

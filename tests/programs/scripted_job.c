@@ -2,6 +2,9 @@
  *
  * A step is [RANKS:]VERB[=NUMBER], where RANKS is a string of digits: "013:allreduce=8". The rank comes from mpirun, or
  * from RANK and WORLD_SIZE. The ranks meet through a file in the current folder. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
 #include <nccl.h>
 #include <signal.h>
 #include <stdio.h>
@@ -18,6 +21,7 @@ struct Job {
   ncclComm_t communicators[kMostCommunicators];
   int made;
   ncclComm_t current;
+  void* executable;
   float input[kMostElements];
   float output[kMostElements];
 };
@@ -86,6 +90,28 @@ static int makeCall(struct Job* job, const char* verb, int number) {
   exit(2);
 }
 
+/* The CUDA runtime is there only if a test preloads its stand-in. */
+static void callCuda(const char* name, void* first, void* second) {
+  int (*function)(void*, void*, long) = (int (*)(void*, void*, long))dlsym(RTLD_DEFAULT, name);
+  if (!function || function(first, second, 0) != 0) exit(1);
+}
+
+static void captureAllreduce(struct Job* job) {
+  void* graph = NULL;
+  callCuda("cudaStreamBeginCapture", NULL, NULL);
+  check(makeCall(job, "allreduce", 0));
+  callCuda("cudaStreamEndCapture", NULL, (void*)&graph);
+  callCuda("cudaGraphInstantiateWithFlags", (void*)&job->executable, graph);
+  callCuda("cudaGraphDestroy", graph, NULL);
+}
+
+static void writeCheckpoint(struct Job* job, int milliseconds) {
+  const int file = open("/dev/null", O_WRONLY);
+  for (int spent = 0; spent < milliseconds && write(file, job->input, sizeof job->input) > 0; spent += 10)
+    usleep(10000);
+  close(file);
+}
+
 static void takeStep(struct Job* job, const char* verb, int number) {
   if (!strcmp(verb, "init")) {
     init(job);
@@ -99,6 +125,12 @@ static void takeStep(struct Job* job, const char* verb, int number) {
     usleep(number * 1000);
   } else if (!strcmp(verb, "await")) {
     loadNextBatch("go");
+  } else if (!strcmp(verb, "capture")) {
+    captureAllreduce(job);
+  } else if (!strcmp(verb, "replay")) {
+    callCuda("cudaGraphLaunch", job->executable, NULL);
+  } else if (!strcmp(verb, "checkpoint")) {
+    writeCheckpoint(job, number);
   } else if (!strcmp(verb, "fork")) {
     forkAndWait();
   } else if (!strcmp(verb, "raise")) {

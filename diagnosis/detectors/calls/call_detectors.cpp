@@ -61,7 +61,8 @@ Candidates unseen(const Evidence& evidence) {
 
 /// The records may show nothing wrong although the command has failed.
 Candidates failedCommand(const Evidence& evidence) {
-  if (!evidence.calls || !evidence.calls->sawNccl() || !evidence.calls->exit || !evidence.calls->exit->failed()) return {};
+  if (!evidence.calls || !evidence.calls->sawNccl() || !evidence.calls->exit || !evidence.calls->exit->failed())
+    return {};
   const std::string end = describe(*evidence.calls->exit);
   if (evidence.calls->interrupted) {
     Candidate finding = warning("the job was told to end before it had finished", {"the command ended with " + end});

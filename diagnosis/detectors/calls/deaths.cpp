@@ -70,7 +70,9 @@ Candidates badEnds(const Evidence& evidence) {
   for (const Job& job : jobsOf(evidence)) {
     std::vector<size_t> ended = endedSo(job, endedBadly);
     const std::vector<size_t> unexplained = endedSo(job, vanished);
-    const auto endOfFirst = [&](const std::vector<size_t>& some) { return some.empty() ? HUGE_VAL : job.processes[some.front()].record->end_time; };
+    const auto endOfFirst = [&](const std::vector<size_t>& some) {
+      return some.empty() ? HUGE_VAL : job.processes[some.front()].record->end_time;
+    };
     const bool failed = evidence.calls->exit && evidence.calls->exit->failed() && !evidence.calls->interrupted;
     const bool sure = !ended.empty() && !(failed && endOfFirst(unexplained) < endOfFirst(ended));
     if (!sure) ended = unexplained;

@@ -100,8 +100,9 @@ Answer stuckKernel(const StalledJob& stall) {
   }
   if (stuck.empty()) return std::nullopt;
   Candidate finding{.id = "kernel-stuck"_cause,
-                    .title = fmt::format("the GPU work of {} does not end, and it is not NCCL's: it holds back {}", stall.job.nameOf(stuck),
-                                         stall.nameOf(stall.waits.points[stall.waits.points_of[stuck.front()].front()])),
+                    .title = fmt::format(
+                        "{} has GPU work of its own that does not end, and that holds back {}", stall.job.nameOf(stuck),
+                        stall.nameOf(stall.waits.points[stall.waits.points_of[stuck.front()].front()])),
                     .evidence = stall.describeState(stuck.front())};
   if (stuck.size() == stall.job.processes.size() || stall.record(stuck.front()).captured_calls > 0) {
     finding.confidence = Confidence::Suspect;
@@ -297,8 +298,10 @@ bool saysMore(const Candidate& sampled, const Candidate& recorded) {
   if (sampled.severity != Severity::Error) return false;
   if (sampled.id == "link-stuck"_cause || sampled.id == "rank-frozen"_cause)
     return recorded.id != "rank-crashed"_cause && !(sampled.id == recorded.id && sameRanks);
-  if (sampled.id == "kernel-stuck"_cause && sameRanks) return recorded.id == "rank-absent"_cause || recorded.id == "send-unmatched"_cause;
-  return recorded.id == "nccl-hang"_cause && sampled.id != "nccl-hang"_cause && sampled.confidence != Confidence::Suspect;
+  if (sampled.id == "kernel-stuck"_cause && sameRanks)
+    return recorded.id == "rank-absent"_cause || recorded.id == "send-unmatched"_cause;
+  return recorded.id == "nccl-hang"_cause && sampled.id != "nccl-hang"_cause &&
+         sampled.confidence != Confidence::Suspect;
 }
 
 }  // namespace
@@ -314,8 +317,8 @@ Candidates hang(const Evidence& evidence) {
     if (recorded && (found.empty() || !saysMore(found.front(), *recorded))) found = {*recorded};
     if (!found.empty() && found.front().id == "nccl-hang"_cause)
       std::ranges::move(live::unseenInSamples(evidence), std::back_inserter(found.front().evidence));
-  } else if (recorded && !found.empty() && found.front().severity == Severity::Error && found.front().id == "nccl-hang"_cause &&
-             recorded->id != "nccl-hang"_cause) {
+  } else if (recorded && !found.empty() && found.front().severity == Severity::Error &&
+             found.front().id == "nccl-hang"_cause && recorded->id != "nccl-hang"_cause) {
     found.front() = *recorded;
   }
   for (Candidate& verdict : found) {

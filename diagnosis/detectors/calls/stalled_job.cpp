@@ -122,12 +122,12 @@ std::string StalledJob::describeWait(const SyncPoint& point) const {
   return text;
 }
 
-std::vector<std::string> describeStacks(const std::string& who, const std::vector<std::string>& python, const std::optional<ProcessDump>& native) {
+std::vector<std::string> describeStacks(const std::string& who, const std::vector<std::string>& python,
+                                        const std::optional<ProcessDump>& native) {
   constexpr size_t kPythonFrames = 4;
   constexpr size_t kNativeFrames = 8;
   std::vector<std::string> lines;
-  if (!python.empty())
-    lines.push_back(who + " is in Python at " + innermost(python, kPythonFrames));
+  if (!python.empty()) lines.push_back(who + " is in Python at " + innermost(python, kPythonFrames));
   if (native && !native->threads.empty() && !native->threads.front().frames.empty()) {
     lines.push_back(who + " is in " + innermost(native->threads.front().frames, kNativeFrames));
   } else if (native && !native->stack_error.empty()) {

@@ -58,7 +58,8 @@ struct StalledJob {
 /// Without `timed`, the source does not tell how long a call has waited, and each unfinished one counts as stalled.
 StalledJob stalledJobOf(const Job& job, bool timed);
 
-std::vector<std::string> describeStacks(const std::string& who, const std::vector<std::string>& python, const std::optional<ProcessDump>& native);
+std::vector<std::string> describeStacks(const std::string& who, const std::vector<std::string>& python,
+                                        const std::optional<ProcessDump>& native);
 
 bool isGone(const ProcessCalls& record);
 /// Returns how long before its end a process last made progress, if that is known.

@@ -44,11 +44,13 @@ std::optional<Candidate> differentLastCalls(const SampledJob& job, const Communi
   std::map<std::pair<uint64_t, uint64_t>, Variants> calls;
   for (const Member& member : stillMembers(job, communicator)) {
     for (const Call& call : member.own->calls) {
-      if (call.sequence > 0) calls[{call.sequence, member.own->allLaunched()}]["called " + describe(call)].push_back(member.process);
+      if (call.sequence > 0)
+        calls[{call.sequence, member.own->allLaunched()}]["called " + describe(call)].push_back(member.process);
     }
   }
   for (const auto& [key, variants] : calls) {
-    if (auto found = disagreement(job, fmt::format("the ranks differ in collective {}{}", key.first, job.within(communicator)), variants))
+    if (auto found = disagreement(
+            job, fmt::format("the ranks differ in collective {}{}", key.first, job.within(communicator)), variants))
       return found;
   }
   return std::nullopt;
@@ -58,7 +60,8 @@ std::optional<Candidate> differentLastCalls(const SampledJob& job, const Communi
 std::optional<Candidate> differentCounts(const SampledJob& job, const Communicator& communicator) {
   const std::vector<Member> members = stillMembers(job, communicator);
   if (members.empty()) return std::nullopt;
-  const auto& most = std::ranges::max(members, {}, [](const Member& one) { return one.own->allLaunched(); }).own->launched;
+  const auto& most =
+      std::ranges::max(members, {}, [](const Member& one) { return one.own->allLaunched(); }).own->launched;
   Variants variants;
   bool conflict = false;
   for (const Member& member : members) {
@@ -69,14 +72,16 @@ std::optional<Candidate> differentCounts(const SampledJob& job, const Communicat
     }
     variants["launched " + (counts.empty() ? "none" : join(counts, " and "))].push_back(member.process);
   }
-  return conflict ? disagreement(job, "the ranks made different collectives" + job.within(communicator), variants) : std::nullopt;
+  return conflict ? disagreement(job, "the ranks made different collectives" + job.within(communicator), variants)
+                  : std::nullopt;
 }
 
 std::optional<Candidate> differentTransfers(const SampledJob& job, const Communicator& communicator) {
   std::vector<Connection> odd = connectionsOf(job, communicator);
   std::erase_if(odd, [](const Connection& one) {
     return one.send == nullptr || one.receive == nullptr || one.sender == nullptr || one.receiver == nullptr ||
-           one.send->base != one.receive->base || (one.send->steps == one.receive->steps && one.send->protocol == one.receive->protocol);
+           one.send->base != one.receive->base ||
+           (one.send->steps == one.receive->steps && one.send->protocol == one.receive->protocol);
   });
   if (odd.empty()) return std::nullopt;
   const auto& [send, receive, sender, receiver] = odd.front();
@@ -86,12 +91,16 @@ std::optional<Candidate> differentTransfers(const SampledJob& job, const Communi
       blamed.push_back(end->process);
   }
   const auto shape = [](const NetworkOperation& one) {
-    return fmt::format("{} with protocol {}", counted(one.steps, "step"), one.protocol == 0 ? "LL" : one.protocol == 1 ? "LL128" : "Simple");
+    return fmt::format("{} with protocol {}", counted(one.steps, "step"),
+                       one.protocol == 0   ? "LL"
+                       : one.protocol == 1 ? "LL128"
+                                           : "Simple");
   };
-  Candidate finding{.id = "collective-mismatch"_cause,
-                    .title = fmt::format("{} sends something other than {} expects{}: their calls or their NCCL settings differ",
-                                         job.nameOf({sender->process}), job.nameOf({receiver->process}), job.within(communicator)),
-                    .evidence = {fmt::format("the send has {}, and the receive {}", shape(*send), shape(*receive))}};
+  Candidate finding{
+      .id = "collective-mismatch"_cause,
+      .title = fmt::format("{} sends something other than {} expects{}: their calls or their NCCL settings differ",
+                           job.nameOf({sender->process}), job.nameOf({receiver->process}), job.within(communicator)),
+      .evidence = {fmt::format("the send has {}, and the receive {}", shape(*send), shape(*receive))}};
   job.blame(finding, blamed);
   return finding;
 }

@@ -84,7 +84,8 @@ void SampledJob::blame(Candidate& finding, const Processes& some) const {
 std::vector<SampledJob> sampledJobsOf(const Evidence& evidence) {
   std::vector<SampledJob> jobs;
   if (!evidence.calls) return jobs;
-  for (auto& group : groupByJob(evidence.calls->samples)) jobs.push_back(joinSamples(std::move(group), *evidence.calls));
+  for (auto& group : groupByJob(evidence.calls->samples))
+    jobs.push_back(joinSamples(std::move(group), *evidence.calls));
   std::ranges::stable_sort(jobs, std::greater(), [](const SampledJob& job) { return job.processes.size(); });
   return jobs;
 }
@@ -93,16 +94,19 @@ std::vector<std::string> unseenInSamples(const Evidence& evidence) {
   constexpr size_t kMostSentences = 8;
   std::vector<std::string> sentences;
   const auto add = [&](const std::string& sentence) {
-    if (sentences.size() < kMostSentences && std::ranges::count(sentences, sentence) == 0) sentences.push_back(sentence);
+    if (sentences.size() < kMostSentences && std::ranges::count(sentences, sentence) == 0)
+      sentences.push_back(sentence);
   };
   for (const SampledJob& job : sampledJobsOf(evidence)) {
-    const auto read = std::ssize(job.where([&](size_t one) { return !job[one].remote || job[one].state == ProcessState::Gone; }));
+    const auto read =
+        std::ssize(job.where([&](size_t one) { return !job[one].remote || job[one].state == ProcessState::Gone; }));
     int size = job.communicators.empty() ? 0 : job.communicators.front().size;
     const bool whole = !job.communicators.empty() && std::ssize(job.communicators.front().members) == size &&
                        std::ranges::none_of(job.processes, &ProcessSample::remote);
     for (const ProcessSample* sample : job.processes) size = std::max(size, sample->world_size);
     if (evidence.calls->attached && read < size && !(whole && size == job.communicators.front().size))
-      add(fmt::format("only {} of the job's {} ranks were read: run ncclprobe attach on each host, or give --job", read, size));
+      add(fmt::format("this covers only {} of the job's {} ranks: run ncclprobe attach on each host, or give --job",
+                      read, size));
     for (const ProcessSample* sample : job.processes) {
       if (evidence.calls->attached || !sample->moved) std::ranges::for_each(sample->unseen, add);
     }

@@ -30,7 +30,8 @@ void addCountWait(const SampledJob& job, const Communicator& communicator, std::
   }
   if (wait.waiters.empty()) return;
   wait.call += arguments;
-  wait.text = fmt::format("{} in {} for {}", job.withVerb(wait.waiters, "waits", "wait"), wait.call, job.nameOf(wait.awaited));
+  wait.text =
+      fmt::format("{} in {} for {}", job.withVerb(wait.waiters, "waits", "wait"), wait.call, job.nameOf(wait.awaited));
   waits.push_back(std::move(wait));
 }
 

@@ -41,12 +41,14 @@ std::string faultOf(const Connection& connection) {
 
 LinkEnd endOf(const SampledJob& job, const Member* member, const NetworkOperation* operation) {
   if (member == nullptr) return {};
-  return {member->process, {job[member->process].host, operation == nullptr ? "" : operation->device}, member->own->node};
+  return {
+      member->process, {job[member->process].host, operation == nullptr ? "" : operation->device}, member->own->node};
 }
 
 std::string describeEnd(const SampledJob& job, const LinkEnd& end) {
   if (!end.process) return "a rank that was not read";
-  return fmt::format("{} ({})", job.nameOf({*end.process}), end.card.device.empty() ? "on " + end.card.host : describeNic(end.card));
+  return fmt::format("{} ({})", job.nameOf({*end.process}),
+                     end.card.device.empty() ? "on " + end.card.host : describeNic(end.card));
 }
 
 std::vector<StuckLink> findStuckLinks(const SampledJob& job) {
@@ -56,9 +58,12 @@ std::vector<StuckLink> findStuckLinks(const SampledJob& job) {
     for (const Connection& connection : connectionsOf(job, communicator)) {
       const std::string fault = faultOf(connection);
       if (fault.empty()) continue;
-      StuckLink link{{endOf(job, connection.sender, connection.send), endOf(job, connection.receiver, connection.receive)}};
+      StuckLink link{
+          {endOf(job, connection.sender, connection.send), endOf(job, connection.receiver, connection.receive)}};
       // NCCL numbers the hosts anew in each communicator. The numbers matter only where hosts share a name.
-      for (LinkEnd& end : link.ends) end.node = link.ends[0].card.host == link.ends[1].card.host && end.process ? static_cast<int>(*end.process) : -1;
+      for (LinkEnd& end : link.ends)
+        end.node =
+            link.ends[0].card.host == link.ends[1].card.host && end.process ? static_cast<int>(*end.process) : -1;
       link.text = fmt::format("from {} to {}", describeEnd(job, link.ends[0]), describeEnd(job, link.ends[1]));
       if (!known.insert(link.text).second) continue;
       link.text += ": " + fault;
@@ -78,7 +83,8 @@ std::optional<LinkEnd> sharedEnd(const std::vector<StuckLink>& links, bool byCar
     std::set<decltype(key(end))> partners;
     const bool inAll = std::ranges::all_of(links, [&](const StuckLink& link) {
       const bool first = key(link.ends[0]) == key(end);
-      if (const LinkEnd& partner = link.ends[first ? 1 : 0]; partner.process) partners.insert({partner.card.host, partner.node, ""});
+      if (const LinkEnd& partner = link.ends[first ? 1 : 0]; partner.process)
+        partners.insert({partner.card.host, partner.node, ""});
       return first || key(link.ends[1]) == key(end);
     });
     if (inAll && end.process && partners.size() > 1 && (!byCard || !end.card.device.empty())) return end;
@@ -101,14 +107,17 @@ PortNews portNews(const SampledJob& job, const Nic& card) {
   for (const PortActivity& port : host->second->last.value_or(host->second->first).ports) {
     if (std::ranges::count(devices, port.device) == 0) continue;
     const std::string who = describeNic({card.host, port.device});
-    if (port.state != "ACTIVE" && !port.state.empty() && std::ranges::count(before, port.device, &PortActivity::device) == 1) {
+    if (port.state != "ACTIVE" && !port.state.empty() &&
+        std::ranges::count(before, port.device, &PortActivity::device) == 1) {
       news.down = true;
       news.lines.push_back(fmt::format("the port of {} is {}", who, port.state));
     }
-    const auto earlier = std::ranges::find_if(before, [&](auto& one) { return one.device == port.device && one.port == port.port; });
+    const auto earlier =
+        std::ranges::find_if(before, [&](auto& one) { return one.device == port.device && one.port == port.port; });
     for (const auto& [counter, count] : port.errors) {
       if (earlier != before.end() && earlier->errors.contains(counter) && count > earlier->errors.at(counter))
-        news.lines.push_back(fmt::format("{} of {} rose by {} meanwhile", counter, who, count - earlier->errors.at(counter)));
+        news.lines.push_back(
+            fmt::format("{} of {} rose by {} meanwhile", counter, who, count - earlier->errors.at(counter)));
     }
   }
   return news;
@@ -142,20 +151,24 @@ std::optional<Candidate> stuckLinks(const SampledJob& job) {
     if (from.process && to.process && job.ranks[*from.process] >= 0 && job.ranks[*to.process] >= 0)
       finding.links.push_back({job.ranks[*from.process], job.ranks[*to.process]});
     for (const LinkEnd& end : link.ends) {
-      if (end.process && (!culprit || (end.card.host == culprit->card.host && end.node == culprit->node))) blamed.push_back(*end.process);
+      if (end.process && (!culprit || (end.card.host == culprit->card.host && end.node == culprit->node)))
+        blamed.push_back(*end.process);
     }
   }
   job.blame(finding, blamed);
   const std::string count = counted(links.size(), "link");
   if (card) {
-    finding.title = fmt::format("network card {} passes no data: it is on {}", describeNic(card->card),
-                                links.size() == 1 ? "the stuck link" : fmt::format("each of {} stuck links", links.size()));
+    finding.title =
+        fmt::format("network card {} passes no data: it is on {}", describeNic(card->card),
+                    links.size() == 1 ? "the stuck link" : fmt::format("each of {} stuck links", links.size()));
     for (const std::string& device : split(card->card.device, '+')) finding.nics.push_back({card->card.host, device});
   } else if (culprit) {
-    finding.title = fmt::format("the network passes no data to or from {}: it is on each of {} stuck links", culprit->card.host, links.size());
+    finding.title = fmt::format("the network passes no data to or from {}: it is on each of {} stuck links",
+                                culprit->card.host, links.size());
   } else {
-    finding.title = fmt::format("{} stuck{} from {} to {}", links.size() == 1 ? "the link is" : count + " are", links.size() == 1 ? "" : ", such as",
-                                describeEnd(job, links.front().ends[0]), describeEnd(job, links.front().ends[1]));
+    finding.title = fmt::format("{} stuck{} from {} to {}", links.size() == 1 ? "the link is" : count + " are",
+                                links.size() == 1 ? "" : ", such as", describeEnd(job, links.front().ends[0]),
+                                describeEnd(job, links.front().ends[1]));
     finding.caveat = "either end may be at fault, or the network between them";
     finding.part_unknown = true;
   }

@@ -140,16 +140,19 @@ uint64_t localsBefore(Dwfl* session, int pid, uint64_t address) {
   return size;
 }
 
-/// The kernel does not tell the frame pointer of a thread that was not stopped. If the last frame needs it, it is
-/// taken to lie below the first return address above that frame's variables, which may hold stale ones.
-std::optional<uint64_t> findFramePointer(Dwfl* session, int pid, const StackCopy& copy, const Frame& last) {
+/// The kernel does not tell the frame pointer of a thread that was not stopped. If the last frame needs it, it lies
+/// below one of the return addresses above that frame's variables. Some of those are stale.
+std::vector<uint64_t> possibleFramePointers(Dwfl* session, int pid, const StackCopy& copy, const Frame& last) {
+  constexpr size_t kMostPlaces = 12;
   const std::optional<UnwindRow> row = unwindRowAt(session, last.address);
-  if (kFramePointer != 6 || !row || row->base_register != kFramePointer) return std::nullopt;
+  if (kFramePointer != 6 || !row || row->base_register != kFramePointer) return {};
   const uint64_t lowest = (last.slot == 0 ? copy.sp : last.slot + 8) + localsBefore(session, pid, last.address);
+  std::vector<uint64_t> places;
   for (uint64_t place = (lowest + 15) / 16 * 16; const auto value = wordAt(copy, place + 8); place += 16) {
-    if (unwindRowAt(session, *value - 1)) return place;
+    if (unwindRowAt(session, *value - 1)) places.push_back(place);
+    if (places.size() == kMostPlaces) break;
   }
-  return std::nullopt;
+  return places;
 }
 
 std::string demangled(const char* symbol) {
@@ -208,8 +211,15 @@ Backtrace Unwinder::walk(const StackCopy& copy, std::optional<uint64_t> framePoi
 Backtrace Unwinder::unwind(const StackCopy& copy) {
   Backtrace frames = walk(copy, std::nullopt);
   if (frames.empty() || !copy.registers.empty()) return frames;
-  const auto framePointer = findFramePointer(session_.get(), walk_->pid, copy, frames.back());
-  return framePointer ? walk(copy, framePointer) : frames;
+  // The first guess that leads furthest up the stack is taken, as far as it leads to code.
+  for (const uint64_t place : possibleFramePointers(session_.get(), walk_->pid, copy, frames.back())) {
+    Backtrace guess = walk(copy, place);
+    while (!guess.empty() && !unwindRowAt(session_.get(), guess.back().address)) guess.pop_back();
+    if (guess.empty() || guess.back().slot <= frames.back().slot) continue;
+    frames = std::move(guess);
+    if (frames.size() == kMostFrames) break;
+  }
+  return frames;
 }
 
 std::vector<std::vector<std::string>> Unwinder::describe(const std::vector<Backtrace>& traces) {

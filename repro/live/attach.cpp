@@ -137,7 +137,7 @@ void attach(const AttachOptions& options, const AttachOutput& output) {
     waitUntil([&] { return messenger->world() || !messenger->attendance().refusal.empty(); }, kJoinCap, Seconds(0.01));
   const bool met = messenger && messenger->world();
   const launch::World world = met ? messenger->world().value_or(launch::World{}) : launch::World{};
-  const bool observes = !messenger || messenger->speaksForHost() || (met && world.rank == 0);
+  const bool observes = !messenger || !options.pids.empty() || messenger->speaksForHost() || (met && world.rank == 0);
   std::vector<WatcherNotes> hosts;
   if (observes) hosts.push_back(observeHost(options, world.rank == 0));
 

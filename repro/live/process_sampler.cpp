@@ -143,12 +143,11 @@ class ProcessSampler {
 
   /// What a process does counts only if both of its dumps show it.
   void takeStacks() {
-    auto python = std::async(python_ ? std::launch::async : std::launch::deferred,
-                             [&] { return python_ ? takePythonStack(sample_.pid) : PythonStack{}; });
+    auto python = std::async(std::launch::async, takePythonStack, sample_.pid);
     const ProcessDump& dump = sample_.native_stack.emplace(stacks_.takeNative());
     const PythonStack interpreted = python.get();
     if (!interpreted.frames.empty()) sample_.python_stack = interpreted.frames;
-    pythonObstacle_ = sample_.python_stack.empty() && dump.stack_error.empty() ? interpreted.obstacle : "";
+    pythonObstacle_ = python_ && sample_.python_stack.empty() && dump.stack_error.empty() ? interpreted.obstacle : "";
     const evidence::StackReading reading = evidence::readStacks(dump.threads, sample_.python_stack);
     if (dump.stack_error.empty() || !sample_.python_stack.empty())
       sample_.doing = std::min(sample_.doing.value_or(reading.doing), reading.doing);

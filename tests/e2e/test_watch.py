@@ -297,7 +297,7 @@ class RecordingTest(WatchTest):
 
     def test_one_watch_for_each_task_gives_one_verdict(self):
         run = self.start(["mpirun", "-np", "4", PROBE, "watch", *KILL, "--", JOB, *ABSENT.split()]).finish()
-        self.assertEqual((run.code, run.stderr.count("never arrived")), (124, 1), run.output)
+        self.assertEqual((run.code, run.stderr.count("the job hangs")), (124, 1), run.output)
         (folder,) = self.litter(run)
         self.assert_finding(self.analyze(run.folder / folder), "rank-absent", [2], "loadNextBatch")
 
@@ -313,7 +313,7 @@ class RecordingTest(WatchTest):
     def test_hosts_that_share_a_folder(self):
         first, second = (run.finish() for run in self.start_hosts(["out", "out"], *KILL))
         self.assertEqual(
-            (first.code, second.code, (first.stderr + second.stderr).count("never arrived")), (124, 124, 1)
+            (first.code, second.code, (first.stderr + second.stderr).count("the job hangs")), (124, 124, 1)
         )
         self.assert_finding(first.report, "rank-absent", [2], "loadNextBatch")
 

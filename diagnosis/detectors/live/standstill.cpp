@@ -398,9 +398,9 @@ class Standstill {
 
   [[nodiscard]] Answer inNccl() const {
     if (blocked_.empty()) return std::nullopt;
-    const auto talks = [&](size_t one) { return job_[one].doing >= Doing::InNccl || !job_[one].communicators.empty(); };
-    if (std::ranges::none_of(blocked_, talks))
-      return undecided("nccl-hang", describeBlocked(blocked_) + ", and nothing shows whether that is for NCCL", {});
+    // A stack looks the same whether a call lasts, or is made again and again.
+    if (job_.communicators.empty())
+      return undecided("nccl-hang", describeBlocked(blocked_) + ", and without NCCL's counters nothing shows whether that is a hang", {});
     const auto inside = [&](size_t one) {
       const ProcessSample& own = job_[one];
       return own.memory_read && !own.communicators.empty() && sharesHost(one) &&

@@ -211,7 +211,8 @@ Examples:
   ncclprobe --collectives all -d half --out probe  more collectives, and keep the report
   ncclprobe -g 4 --simulate 'hang,transport=p2p'   try it without a GPU
   ncclprobe analyze job.log                        diagnose a log that you already have
-  ncclprobe watch -- torchrun train.py             explain the hang of a real job
+  ncclprobe attach                                 explain a job that is hanging right now
+  ncclprobe watch -- torchrun train.py             run a job, and explain its hang
   ncclprobe diff good/ bad/                        what changed between two reports
 
 Options (defaults in brackets):

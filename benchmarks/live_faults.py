@@ -34,7 +34,6 @@ class Case:
     fault: str
     expected: str  # The finding's id and whom it names, or the status.
     settings: dict[str, str] = field(default_factory=dict)
-    watch_expects: str = ""
     attach: bool = True  # A job that torchrun ends at once leaves nothing to attach to.
     torchrun: bool = True
     memory: bool = True  # Whether `attach` may read the memory of the ranks.
@@ -49,7 +48,7 @@ LARGE_LOST = over_cards("drop,host=2,nic=1,min-bytes=65536")
 CASES = {
     "absent-ddp": Case("ddp", "absent", ABSENT),
     "absent-fsdp-tp": Case("fsdp_tp", "absent", ABSENT),
-    "absent-pipeline": Case("pipeline", "absent", ABSENT, watch_expects="send-unmatched 2|rank-absent 2"),
+    "absent-pipeline": Case("pipeline", "absent", ABSENT),
     "absent-graph": Case("graph", "absent", ABSENT),
     "absent-other-profiler": Case("by_ctypes", "absent", ABSENT, {"NCCL_PROFILER_PLUGIN": "none"}),
     "absent-from-init": Case("ddp", "late-start", ABSENT),
@@ -78,6 +77,7 @@ CASES = {
     "one-host-kernel": Case("ddp", "kernel", KERNEL, ONE_HOST),
     "one-host-kernel-waited": Case("ddp", "kernel-waited", KERNEL, ONE_HOST),
     "one-host-lost-writes": Case("ddp", "outside", "nccl-hang", ONE_HOST | LOST_WRITES),
+    "one-host-of-two": Case("ddp", "outside", "nccl-hang node1", {"RANKS_PER_HOST": "2"} | LOST_WRITES | over_cards("")),
 }
 
 
@@ -89,9 +89,11 @@ def job_of(case: Case, nccl: str) -> tuple[list[str], dict[str, str]]:
     rank = [sys.executable, str(ROOT / "tests/gpu/training_job.py"), case.model, case.fault]
     host = ""
     if "FABRIC_FAULT" in case.settings:
-        host = f"{sys.executable} {ROOT}/tests/soft_verbs/soft_host.py {BUILD}/tests/soft_verbs $RANK 2 ib"
+        host = f"{sys.executable} {ROOT}/tests/soft_verbs/soft_host.py {BUILD}/tests/soft_verbs"
+        host += " $((RANK / ${RANKS_PER_HOST:-1})) 2 ib"
         settings |= {"NCCL_IB_MERGE_NICS": "0"} | ({} if nccl else {"NCCL_GIN_TYPE": "2"})
-    rank = ["sh", "-c", f'LD_PRELOAD="$LD_PRELOAD {" ".join(preload)}" exec {host} "$@"', "sh", *rank]
+    spared = '[ "$RANK" -lt 2 ] && unset GPU_FAULT; '
+    rank = ["sh", "-c", f'{spared}LD_PRELOAD="$LD_PRELOAD {" ".join(preload)}" exec {host} "$@"', "sh", *rank]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4", f"--master-port={port}", "--no-python"]
     if not case.torchrun:
         settings |= {"WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
@@ -128,12 +130,13 @@ def await_file(path: Path, job: subprocess.Popen[bytes]) -> None:
 
 def answer_in(folder: Path) -> str:
     if not (folder / "report.json").exists():
-        return "healthy"  # `watch` has raised no alarm.
+        return "healthy" if (folder / "recording").exists() else "no report"  # `watch` has raised no alarm.
     report = json.loads((folder / "report.json").read_text())
     if report["status"] != "failed":
         return str(report["status"])
     finding = report["findings"][0]
     named = [f"{nic['host']}:{nic['device']}" for nic in finding.get("nics", [])] or finding["ranks"]
+    named = named or [host for host in finding["hosts"] if host != socket.gethostname()]
     return " ".join([finding["id"], *map(str, named)])
 
 
@@ -166,14 +169,14 @@ def measure(name: str, nccl: str, folder: Path) -> None:
         by_watch = answer_in(folder / "watch")
 
     def judged(answer: str, expected: str) -> str:
-        return f"{'ok' if answer in expected.split('|') else 'MISS'} ({answer})"
+        return f"{'ok' if answer == expected else 'MISS'} ({answer})"
 
     attached = f"{judged(by_attach, case.expected)} in {seconds:.1f} s" if case.attach else "not applicable"
-    print(f"{folder.name:<28} attach {attached}; watch {judged(by_watch, case.watch_expects or case.expected)}", flush=True)
+    print(f"{folder.name:<28} attach {attached}; watch {judged(by_watch, case.expected)}", flush=True)
 
 
 def leave_healthy(model: str, nccl: str, folder: Path, times: int) -> None:
-    case = Case(model, "none", "healthy")
+    case = Case(model, "none", "healthy", ONE_HOST if nccl else {})
     with running(*job_of(case, nccl), folder / "twin") as twin, running(*job_of(case, nccl), folder / "attached") as job:
         await_file(folder / "attached/losses-3", job)
         await_file(folder / "twin/losses-3", twin)

@@ -54,7 +54,7 @@ class RecordingMerger {
     tasks_ = std::max(tasks_, notes.tasks);
     for (const std::string& sentence : notes.unseen) noteMissing(sentence);
     job_.samples.insert(job_.samples.end(), notes.samples.begin(), notes.samples.end());
-    if (notes.host_sample) job_.hosts.push_back(*notes.host_sample);
+    addHost(notes);
     if (notes.exit && !(job_.exit && job_.exit->failed())) job_.exit = notes.exit;
     job_.interrupted |= notes.interrupted;
     job_.attached |= notes.attached;
@@ -80,6 +80,15 @@ class RecordingMerger {
   }
 
  private:
+  /// The containers of one host each go by their own name.
+  void addHost(const WatcherNotes& notes) {
+    std::set<std::string> names;
+    for (const ProcessSample& sample : notes.samples) {
+      if (notes.host_sample && !sample.remote && names.insert(sample.host).second)
+        job_.hosts.emplace_back(*notes.host_sample).facts.name = sample.host;
+    }
+  }
+
   void noteMissing(const std::string& sentence) {
     if (job_.unseen.size() < kMostUnseen) job_.unseen.push_back(sentence);
     job_.partial = true;

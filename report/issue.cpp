@@ -55,7 +55,7 @@ std::string impact(const Report& report) {
             std::ranges::any_of(signs, [&](knowledge::Sign sign) { return knowledge::has(*evidence.logs, sign); }));
   };
   Lines kinds;
-  if (saw(Outcome::Hang, {"timeout", "store-timeout"})) kinds.emplace_back("Application hang");
+  if (saw(Outcome::Hang, {"timeout", "store-timeout"}) || (evidence.job && !evidence.job->waits.empty() && report.verdict.status == Status::Failed)) kinds.emplace_back("Application hang");
   if (saw(Outcome::Corrupt, {"peer-data-wrong", "wrong-results"})) kinds.emplace_back("Data corruption");
   if (saw(Outcome::Crash, {"crash"}) || saw(Outcome::Error, {"failure"})) kinds.emplace_back("Application crash");
   if (saw(Outcome::Slow, {})) kinds.emplace_back("Lower performance than expected");
@@ -68,6 +68,7 @@ std::string logsAnswer(const Evidence& evidence) {
   std::string text = fmt::format("Attached: `{}`. Start with its `{}`.\n\n", kBundleFile, kPageFile);
   if (evidence.attachments.empty()) return text + "No log was kept.\n\n";
   text += evidence.plan ? "These logs (`NCCL_DEBUG=INFO`) and topology dumps (`NCCL_TOPO_DUMP_FILE`) are in it:\n\n"
+          : !evidence.logs ? "These files are in it too:\n\n"
                         : "These extracts of the analyzed logs are in it, and mark what they leave out:\n\n";
   Lines paths;
   for (const Attachment& file : firstOf(evidence.attachments, 32)) paths.push_back("evidence/" + file.path);
@@ -85,6 +86,9 @@ std::string otherVersions(const Evidence& evidence) {
 std::string stepsAnswer(const Report& report, const std::vector<Fact>& facts) {
   const Verdict& verdict = report.verdict;
   std::string text = "No reproducer was found.\n\n";
+  const std::string script = ncclprobe::kScriptFile;
+  if (report.evidence.job && std::ranges::count(report.evidence.attachments, script, &Attachment::path) > 0)
+    text = fmt::format("`ncclprobe replay evidence/{}` makes the job's last calls again. It was not run.\n\n", script);
   if (verdict.reproducer) {
     text = fmt::format("The smallest failure that was run (also in `{}`):\n\n{}", kScriptFile,
                        block(verdict.reproducer->command));

@@ -132,7 +132,7 @@ std::string describeSystem(const Evidence& evidence) {
                                  counted(ranksByHost(evidence.ranks).size(), "host")};
   const auto gpus =
       describeEach(gpusByName, [](const auto& gpu) { return fmt::format("{} x {}", gpu.second.size(), gpu.first); });
-  parts.push_back(gpus.empty() ? "no GPU" : describeList(gpus, 2));
+  if (!gpus.empty() || !evidence.job) parts.push_back(gpus.empty() ? "no GPU" : describeList(gpus, 2));
   if (!drivers.empty()) parts.push_back("driver " + describeList({drivers.begin(), drivers.end()}, 2));
   if (!libraries.empty()) parts.push_back("NCCL " + describeList({libraries.begin(), libraries.end()}, 2));
   return join(parts, ", ");

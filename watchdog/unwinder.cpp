@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <set>
@@ -105,6 +106,7 @@ struct UnwindRow {
   uint64_t start = 0;
   uint64_t base_register = 0;
   uint64_t offset = 0;
+  bool outermost = false;  ///< It has no return address.
 };
 
 std::optional<UnwindRow> unwindRowAt(Dwfl* session, uint64_t address) {
@@ -117,9 +119,11 @@ std::optional<UnwindRow> unwindRowAt(Dwfl* session, uint64_t address) {
   Dwarf_Addr start = 0;
   Dwarf_Op* rule = nullptr;
   size_t length = 0;
-  dwarf_frame_info(row.get(), &start, nullptr, nullptr);
+  std::array<Dwarf_Op, 3> room{};
+  const int returnAddress = dwarf_frame_info(row.get(), &start, nullptr, nullptr);
+  const bool outermost = dwarf_frame_register(row.get(), returnAddress, room.data(), &rule, &length) == 0 && length == 0 && rule != nullptr;
   if (dwarf_frame_cfa(row.get(), &rule, &length) != 0 || length != 1 || rule->atom != DW_OP_bregx) return std::nullopt;
-  return UnwindRow{start + bias, rule->number, rule->number2};
+  return UnwindRow{start + bias, rule->number, rule->number2, outermost};
 }
 
 /// Gives the room for local variables that the prologue of an x86-64 function with a frame pointer takes, or less.
@@ -208,6 +212,10 @@ Backtrace Unwinder::walk(const StackCopy& copy, std::optional<uint64_t> framePoi
   return std::move(walk_->frames);
 }
 
+bool Unwinder::isWhole(const Backtrace& trace) {
+  return trace.size() == kMostFrames || (!trace.empty() && unwindRowAt(session_.get(), trace.back().address).value_or(UnwindRow{}).outermost);
+}
+
 Backtrace Unwinder::unwind(const StackCopy& copy) {
   Backtrace frames = walk(copy, std::nullopt);
   if (frames.empty() || !copy.registers.empty()) return frames;
@@ -217,7 +225,7 @@ Backtrace Unwinder::unwind(const StackCopy& copy) {
     while (!guess.empty() && !unwindRowAt(session_.get(), guess.back().address)) guess.pop_back();
     if (guess.empty() || guess.back().slot <= frames.back().slot) continue;
     frames = std::move(guess);
-    if (frames.size() == kMostFrames) break;
+    if (isWhole(frames)) break;
   }
   return frames;
 }

@@ -28,6 +28,8 @@ class Unwinder {
 
   /// The innermost frame comes first.
   Backtrace unwind(const StackCopy& copy);
+  /// Tells whether the trace ends where its thread began, or at the limit on frames.
+  bool isWhole(const Backtrace& trace);
   /// Names the frames as ThreadDump does. Each call reads whole symbol tables, so give it many stacks at once.
   std::vector<std::vector<std::string>> describe(const std::vector<Backtrace>& traces);
 

@@ -19,17 +19,16 @@ StackFrame nativeFrame(std::string_view text) {
 
 bool isInDriver(const std::string& frame) { return nativeFrame(frame).path.starts_with("libcuda.so"); }
 
-/// Gives the index of the frame that called the CUDA driver. The driver's own threads have none.
-std::optional<size_t> callerOfDriver(const ThreadDump& thread) {
+/// Tells whether the program has called the CUDA driver in this thread, which is thus not one of the driver's own.
+bool callsDriver(const ThreadDump& thread) {
   const auto outermost = std::find_if(thread.frames.rbegin(), thread.frames.rend(), isInDriver);
-  if (outermost == thread.frames.rend() || thread.name.starts_with("cuda") || thread.name == "ncclprobe-poll")
-    return std::nullopt;
+  if (outermost == thread.frames.rend() || thread.name.starts_with("cuda") || thread.name == "ncclprobe-poll") return false;
   const auto isProgram = [](const std::string& frame) {
     const std::string_view library = nativeFrame(frame).path;
     return !library.starts_with("libc.so") && !library.starts_with("libpthread");
   };
-  if (std::none_of(outermost.base(), thread.frames.end(), isProgram)) return std::nullopt;
-  return outermost.base() - thread.frames.begin();
+  const bool cutShort = outermost == thread.frames.rbegin();
+  return cutShort || std::any_of(outermost.base(), thread.frames.end(), isProgram);
 }
 
 ThreadStack readNativeThread(const ThreadDump& thread) {
@@ -37,7 +36,7 @@ ThreadStack readNativeThread(const ThreadDump& thread) {
   for (const std::string& frame : thread.frames) stack.add(nativeFrame(frame), {});
   stack.service |= thread.name.starts_with("pt_nccl_");
   // NCCL's own threads call the driver too.
-  if (stack.doing == Doing::Other && !stack.uses_nccl && callerOfDriver(thread)) stack.doing = Doing::WaitsForGpu;
+  if (stack.doing == Doing::Other && !stack.uses_nccl && callsDriver(thread)) stack.doing = Doing::WaitsForGpu;
   return stack;
 }
 

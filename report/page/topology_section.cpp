@@ -55,7 +55,7 @@ class TreeBuilder {
     }
     for (const RankFacts* rank : ranks_) {
       if (placed_.contains(rank->rank)) continue;
-      root.children.push_back({.detail = rank->hasGpu() ? rank->identity.pci : "no GPU",
+      root.children.push_back({.detail = rank->identity.gpu_error ? "no GPU" : rank->identity.pci,
                                .address = rank->identity.pci,
                                .ranks = {rank->rank},
                                .gpu = true});

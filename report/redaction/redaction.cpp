@@ -178,6 +178,7 @@ Report redacted(const Report& report, const KnownNames& known) {
   }
   if (report.evidence.calls) {  // Findings quote these hosts, and the JSON form lacks them.
     for (const ProcessCalls& process : report.evidence.calls->processes) redactor.learn(NameKind::Host, process.host);
+    for (const ProcessSample& sample : report.evidence.calls->samples) redactor.learn(NameKind::Host, sample.host);
   }
   ReportTexts texts(report);
   texts.rewrite([&](Meaning meaning, const std::string& text) {

@@ -14,22 +14,28 @@ namespace ncclprobe::repro {
 
 ProcessDump StackSampler::takeNative() {
   constexpr Seconds kForCopies{0.5};
+  constexpr int kTries = 3;
   constexpr size_t kMostThreads = 32;
   ProcessDump dump{.pid = pid_, .threads = watchdog::readThreads(pid_)};
   blocked_.clear();
   try {
-    if (!unwinder_) unwinder_.emplace(pid_);
+    watchdog::Unwinder& unwinder = unwinder_ ? *unwinder_ : unwinder_.emplace(pid_);
     std::vector<watchdog::StackCopy> copies(dump.threads.size());
     std::vector<watchdog::Backtrace> traces(dump.threads.size());
     Seconds spent{};
     for (size_t index = 0; index < copies.size(); ++index) {
-      if (spent > kForCopies && dump.threads[index].state == "R") continue;  // Each one that runs takes a while.
-      const Instant start = now();
-      const auto copy = watchdog::copyHarmlessly(pid_, dump.threads[index].tid);
-      spent += since(start);
-      if (copy) traces[index] = unwinder_->unwind(copies[index] = *copy);
+      // The unwind tables of the CUDA driver are wrong at some instructions, so a thread that runs gets several tries.
+      for (int tried = 0; tried < kTries && !unwinder.isWhole(traces[index]); ++tried) {
+        if (spent > kForCopies && dump.threads[index].state == "R") break;  // Each one that runs takes a while.
+        const Instant start = now();
+        const auto copy = watchdog::copyHarmlessly(pid_, dump.threads[index].tid);
+        spent += since(start);
+        if (!copy) break;
+        traces[index] = unwinder.unwind(copies[index] = *copy);
+        if (copy->registers.empty()) break;
+      }
     }
-    std::vector<std::vector<std::string>> frames = unwinder_->describe(traces);
+    std::vector<std::vector<std::string>> frames = unwinder.describe(traces);
     for (size_t index = 0; index < copies.size(); ++index) {
       dump.threads[index].frames = std::move(frames[index]);
       noteBlockedCall(dump.threads[index], copies[index], traces[index]);

@@ -59,6 +59,12 @@ class Verdicts(AttachTest):
         again = json.loads(self.ncclprobe("analyze", "--json", run.folder / "out").stdout)
         self.assertEqual(again["findings"][0], run.finding)
 
+    def test_redaction_hides_the_host(self):
+        run = self.ncclprobe("analyze", "--redact", "--out", "out", DATA / "attach/card-large")
+        self.assertIn("node2", run.stdout)
+        with tarfile.open(run.folder / "out/ncclprobe-report.tar.gz") as bundle:
+            self.assertFalse([one.name for one in bundle if one.isfile() and b"node2" in bundle.extractfile(one).read()])
+
     def test_a_frozen_rank(self):
         self.assert_blames(self.attach(self.start_job("frozen")), "rank-frozen", [2])
 

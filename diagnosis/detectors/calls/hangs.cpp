@@ -309,11 +309,15 @@ bool saysMore(const Candidate& sampled, const Candidate& recorded) {
 Candidates hang(const Evidence& evidence) {
   if (!evidence.calls) return {};
   Candidates found = live::standstills(evidence);
-  const Answer recorded = live::waitsForFiles(evidence) ? std::nullopt : judgeRecords(evidence);
+  Answer recorded = live::waitsForFiles(evidence) ? std::nullopt : judgeRecords(evidence);
   if (!evidence.calls->attached) {
     // `watch` looks before its deadline too. What it saw then explains a hang, but does not make one.
     const bool counts = recorded || evidence.calls->alarmed;
     std::erase_if(found, [&](const Candidate& one) { return !counts || one.untested; });
+    if (recorded && !found.empty() && recorded->id == "nccl-hang"_cause && found.front().id == recorded->id && !found.front().hosts.empty()) {
+      recorded->hosts = found.front().hosts;
+      recorded->evidence.insert(recorded->evidence.begin(), found.front().title);
+    }
     if (recorded && (found.empty() || !saysMore(found.front(), *recorded))) found = {*recorded};
     if (!found.empty() && found.front().id == "nccl-hang"_cause)
       std::ranges::move(live::unseenInSamples(evidence), std::back_inserter(found.front().evidence));

@@ -9,9 +9,20 @@ namespace {
 /// A healthy job that is killed leaves calls unfinished too, but none that is older than this.
 constexpr double kUnderWaySeconds = 1;
 
+/// The frames inside the CUDA driver have no names, and the folder of Python's packages says nothing.
 std::string innermost(const std::vector<std::string>& frames, size_t most) {
-  const auto end = frames.begin() + static_cast<ptrdiff_t>(std::min(frames.size(), most));
-  return join({frames.begin(), end}, " < ");
+  constexpr std::string_view kPackages = "-packages/";
+  const auto inDriver = [](const std::string& frame) { return frame.starts_with("libcuda.so"); };
+  const auto caller = std::find_if(frames.rbegin(), frames.rend(), inDriver).base();
+  const bool named = caller != frames.end() && caller->starts_with("cu");
+  std::vector<std::string> shown(named ? caller : frames.begin(), frames.end());
+  shown.resize(std::min(shown.size(), most));
+  for (std::string& frame : shown) {
+    const size_t path = frame.find(" (/");
+    if (const size_t end = frame.rfind(kPackages); path < end && end != std::string::npos)
+      frame.erase(path + 2, end + kPackages.size() - path - 2);
+  }
+  return join(shown, " < ");
 }
 
 }  // namespace

@@ -100,7 +100,6 @@ class Standstill {
 
   /// A kernel that only spins leaves the GPU's memory idle. Other jobs on that GPU would make the figure meaningless.
   [[nodiscard]] bool gpuWorks(size_t process) const {
-    constexpr int kBusyPercent = 5;
     const ProcessSample& own = job_[process];
     const auto host = job_.hosts.find(own.host);
     if (job_.long_enough || host == job_.hosts.end() || !host->second->last || own.communicators.empty()) return false;
@@ -109,7 +108,7 @@ class Standstill {
       return one->host == own.host && !one->communicators.empty() && one->communicators.front().pci == pci;
     });
     return std::ranges::any_of(host->second->last->gpus, [&](const GpuActivity& gpu) {
-      return gpu.pci == pci && gpu.memory_percent >= kBusyPercent && gpu.processes <= users;
+      return gpu.pci == pci && gpu.memory_percent > 0 && gpu.processes <= users;
     });
   }
 
@@ -216,12 +215,14 @@ class Standstill {
   [[nodiscard]] Answer links() const { return stuckLinks(job_); }
 
   [[nodiscard]] Answer pause() const {
+    if (blocked_.empty()) return std::nullopt;
     Processes ends = roots();
     if (ends.empty()) ends = blocked_;
     const auto works = [&](size_t one) { return !workOf(one).empty(); };
     if (ends.empty() || !std::ranges::all_of(ends, works)) return std::nullopt;
-    return paused(fmt::format("{}, and {} {}{}", job_.withVerb(blocked_, "waits", "wait"), job_.nameOf({ends.front()}),
-                              workOf(ends.front()), at(ends.front())));
+    const std::string title = fmt::format("{}, and {} {}{}", job_.withVerb(blocked_, "waits", "wait"), job_.nameOf({ends.front()}), workOf(ends.front()), at(ends.front()));
+    const auto progresses = [&](size_t one) { return job_[one].moved || usesFiles(job_[one]); };
+    return std::ranges::all_of(ends, progresses) ? paused(title) : undecided("job-paused", title + ": a kernel is slow, or endless", {});
   }
 
   [[nodiscard]] Candidate paused(const std::string& title) const {

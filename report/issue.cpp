@@ -55,7 +55,9 @@ std::string impact(const Report& report) {
             std::ranges::any_of(signs, [&](knowledge::Sign sign) { return knowledge::has(*evidence.logs, sign); }));
   };
   Lines kinds;
-  if (saw(Outcome::Hang, {"timeout", "store-timeout"}) || (evidence.job && !evidence.job->waits.empty() && report.verdict.status == Status::Failed)) kinds.emplace_back("Application hang");
+  if (saw(Outcome::Hang, {"timeout", "store-timeout"}) ||
+      (evidence.job && !evidence.job->waits.empty() && report.verdict.status == Status::Failed))
+    kinds.emplace_back("Application hang");
   if (saw(Outcome::Corrupt, {"peer-data-wrong", "wrong-results"})) kinds.emplace_back("Data corruption");
   if (saw(Outcome::Crash, {"crash"}) || saw(Outcome::Error, {"failure"})) kinds.emplace_back("Application crash");
   if (saw(Outcome::Slow, {})) kinds.emplace_back("Lower performance than expected");
@@ -67,9 +69,9 @@ std::string impact(const Report& report) {
 std::string logsAnswer(const Evidence& evidence) {
   std::string text = fmt::format("Attached: `{}`. Start with its `{}`.\n\n", kBundleFile, kPageFile);
   if (evidence.attachments.empty()) return text + "No log was kept.\n\n";
-  text += evidence.plan ? "These logs (`NCCL_DEBUG=INFO`) and topology dumps (`NCCL_TOPO_DUMP_FILE`) are in it:\n\n"
+  text += evidence.plan    ? "These logs (`NCCL_DEBUG=INFO`) and topology dumps (`NCCL_TOPO_DUMP_FILE`) are in it:\n\n"
           : !evidence.logs ? "These files are in it too:\n\n"
-                        : "These extracts of the analyzed logs are in it, and mark what they leave out:\n\n";
+                           : "These extracts of the analyzed logs are in it, and mark what they leave out:\n\n";
   Lines paths;
   for (const Attachment& file : firstOf(evidence.attachments, 32)) paths.push_back("evidence/" + file.path);
   return text + block(join(paths, "\n"));

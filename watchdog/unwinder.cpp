@@ -121,7 +121,8 @@ std::optional<UnwindRow> unwindRowAt(Dwfl* session, uint64_t address) {
   size_t length = 0;
   std::array<Dwarf_Op, 3> room{};
   const int returnAddress = dwarf_frame_info(row.get(), &start, nullptr, nullptr);
-  const bool outermost = dwarf_frame_register(row.get(), returnAddress, room.data(), &rule, &length) == 0 && length == 0 && rule != nullptr;
+  const bool outermost = dwarf_frame_register(row.get(), returnAddress, room.data(), &rule, &length) == 0 &&
+                         length == 0 && rule != nullptr;
   if (dwarf_frame_cfa(row.get(), &rule, &length) != 0 || length != 1 || rule->atom != DW_OP_bregx) return std::nullopt;
   return UnwindRow{start + bias, rule->number, rule->number2, outermost};
 }
@@ -213,7 +214,8 @@ Backtrace Unwinder::walk(const StackCopy& copy, std::optional<uint64_t> framePoi
 }
 
 bool Unwinder::isWhole(const Backtrace& trace) {
-  return trace.size() == kMostFrames || (!trace.empty() && unwindRowAt(session_.get(), trace.back().address).value_or(UnwindRow{}).outermost);
+  return trace.size() == kMostFrames ||
+         (!trace.empty() && unwindRowAt(session_.get(), trace.back().address).value_or(UnwindRow{}).outermost);
 }
 
 Backtrace Unwinder::unwind(const StackCopy& copy) {

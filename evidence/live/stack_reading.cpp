@@ -22,7 +22,8 @@ bool isInDriver(const std::string& frame) { return nativeFrame(frame).path.start
 /// Tells whether the program has called the CUDA driver in this thread, which is thus not one of the driver's own.
 bool callsDriver(const ThreadDump& thread) {
   const auto outermost = std::find_if(thread.frames.rbegin(), thread.frames.rend(), isInDriver);
-  if (outermost == thread.frames.rend() || thread.name.starts_with("cuda") || thread.name == "ncclprobe-poll") return false;
+  if (outermost == thread.frames.rend() || thread.name.starts_with("cuda") || thread.name == "ncclprobe-poll")
+    return false;
   const auto isProgram = [](const std::string& frame) {
     const std::string_view library = nativeFrame(frame).path;
     return !library.starts_with("libc.so") && !library.starts_with("libpthread");

@@ -73,8 +73,8 @@ Html jobSection(const Report& report) {
     shapes += rankRow(rank, y, blamed);
     y += kRankRow;
     table.add(
-        "<tr class='{}'><td>{}</td><td>{}</td><td "
-        "class='tight'>{}</td><td>{}</td><td><code>{}</code></td><td>{}</td></tr>",
+        "<tr class='{}'><td>{}</td><td class='tight'>{}</td><td class='tight'>{}</td><td class='tight'>{}</td>"
+        "<td><code>{}</code></td><td>{}</td></tr>",
         blamed ? "bad" : "", rank.rank < 0 ? "?" : std::to_string(rank.rank), rank.host, rank.pid, rank.state,
         rank.place, rank.calls.empty() ? "" : rank.calls.back().text);
   }

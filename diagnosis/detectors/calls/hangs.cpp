@@ -314,7 +314,8 @@ Candidates hang(const Evidence& evidence) {
     // `watch` looks before its deadline too. What it saw then explains a hang, but does not make one.
     const bool counts = recorded || evidence.calls->alarmed;
     std::erase_if(found, [&](const Candidate& one) { return !counts || one.untested; });
-    if (recorded && !found.empty() && recorded->id == "nccl-hang"_cause && found.front().id == recorded->id && !found.front().hosts.empty()) {
+    if (recorded && !found.empty() && recorded->id == "nccl-hang"_cause && found.front().id == recorded->id &&
+        !found.front().hosts.empty()) {
       recorded->hosts = found.front().hosts;
       recorded->evidence.insert(recorded->evidence.begin(), found.front().title);
     }

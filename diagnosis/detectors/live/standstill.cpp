@@ -220,9 +220,12 @@ class Standstill {
     if (ends.empty()) ends = blocked_;
     const auto works = [&](size_t one) { return !workOf(one).empty(); };
     if (ends.empty() || !std::ranges::all_of(ends, works)) return std::nullopt;
-    const std::string title = fmt::format("{}, and {} {}{}", job_.withVerb(blocked_, "waits", "wait"), job_.nameOf({ends.front()}), workOf(ends.front()), at(ends.front()));
+    const std::string title = fmt::format("{}, and {} {}{}", job_.withVerb(blocked_, "waits", "wait"),
+                                          job_.nameOf({ends.front()}), workOf(ends.front()), at(ends.front()));
     const auto progresses = [&](size_t one) { return job_[one].moved || usesFiles(job_[one]); };
-    return std::ranges::all_of(ends, progresses) ? paused(title) : undecided("job-paused", title + ": a kernel is slow, or endless", {});
+    return std::ranges::all_of(ends, progresses)
+               ? paused(title)
+               : undecided("job-paused", title + ": a kernel is slow, or endless", {});
   }
 
   [[nodiscard]] Candidate paused(const std::string& title) const {
@@ -401,7 +404,9 @@ class Standstill {
     if (blocked_.empty()) return std::nullopt;
     // A stack looks the same whether a call lasts, or is made again and again.
     if (job_.communicators.empty())
-      return undecided("nccl-hang", describeBlocked(blocked_) + ", and without NCCL's counters nothing shows whether that is a hang", {});
+      return undecided("nccl-hang",
+                       describeBlocked(blocked_) + ", and without NCCL's counters nothing shows whether that is a hang",
+                       {});
     const auto inside = [&](size_t one) {
       const ProcessSample& own = job_[one];
       return own.memory_read && !own.communicators.empty() && sharesHost(one) &&

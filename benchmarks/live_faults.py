@@ -58,6 +58,7 @@ CASES = {
     "assert": Case("ddp", "assert", DIED, attach=False),
     "other-collective": Case("small_calls", "collective", DIFFER),
     "other-size": Case("small_calls", "size", DIFFER),
+    "other-protocol": Case("small_calls", "protocol", DIFFER),
     "other-order": Case("small_calls", "order", "deadlock 2"),
     "kernel-ddp": Case("ddp", "kernel", KERNEL),
     "kernel-fsdp-tp": Case("fsdp_tp", "kernel-waited", KERNEL),
@@ -161,7 +162,7 @@ def measure(name: str, nccl: str, folder: Path) -> None:
     by_attach, seconds = "", 0.0
     with running(watch + command, environment, folder) as job:
         await_file(folder / "fault", job)
-        time.sleep(6 if case.fault in ("outside", "late-start") else 2)
+        time.sleep(6 if case.fault in ("outside", "late-start", "protocol") else 2)
         if case.attach:
             by_attach, seconds = attach(job, folder, case.memory)
         with contextlib.suppress(subprocess.TimeoutExpired):

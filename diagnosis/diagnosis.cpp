@@ -1,8 +1,8 @@
 #include "diagnosis/diagnosis.hpp"
 
 #include "diagnosis/detector.hpp"
+#include "diagnosis/detectors/calls/job.hpp"
 #include "diagnosis/detectors/host/startup.hpp"
-#include "diagnosis/detectors/live/sampled_job.hpp"
 #include "diagnosis/resolver.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -24,7 +24,7 @@ Detectors allDetectors() {
 
 Verdict diagnose(const Evidence& evidence) { return resolve(evidence, allDetectors()); }
 
-bool waitsForFiles(const Evidence& evidence) { return live::waitsForFiles(evidence); }
+bool waitsForFiles(const Evidence& evidence) { return calls::waitsForFiles(evidence); }
 
 bool mayUseGpus(const Evidence& evidence) { return readyForTests(evidence); }
 

@@ -4,7 +4,6 @@
 
 #include "diagnosis/detectors/calls/waits.hpp"
 #include "diagnosis/detectors/host/startup.hpp"
-#include "diagnosis/detectors/live/sampled_job.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
 #include "diagnosis/fabric_faults.hpp"
 #include "diagnosis/failure.hpp"
@@ -61,7 +60,7 @@ Status statusOfJob(const Evidence& evidence) {
     return one.source <= CallSource::Profiler && calls::waitedInVain(one) &&
            std::ranges::any_of(one.calls, &Call::outstanding);
   };
-  if (anyProcess(hung) && !live::waitsForFiles(evidence)) return Status::Failed;
+  if (anyProcess(hung) && !calls::waitsForFiles(evidence)) return Status::Failed;
   // If an attached job neither moved nor worked, a finding says so.
   const bool seen = evidence.calls && (evidence.calls->sawNccl() || !evidence.calls->samples.empty());
   const bool worked = evidence.logs ? logs::showsSuccess(evidence) : seen;

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <cstring>
 #include <new>
-#include <string_view>
 
 namespace ncclprobe::recorder {
 namespace {
@@ -62,10 +62,13 @@ void* findIn(const char* path, const char* name) {
 }  // namespace
 
 void* findReal(const char* name, const void* caller) {
-  // A process can hold two versions of the CUDA runtime, and each caller must reach its own.
-  void* function = std::string_view(name).starts_with("cuda") ? findIn(segmentOf(caller).path, name) : nullptr;
   // RTLD_NEXT does not see an NCCL that came with a Python module.
-  if (function == nullptr) function = dlsym(RTLD_NEXT, name);
+  void* function = dlsym(RTLD_NEXT, name);
+  // A process can hold two versions of the CUDA runtime, and each caller must reach its own.
+  const char* library = function == nullptr ? nullptr : segmentOf(function).path;
+  if (library != nullptr && std::strstr(library, "libcudart.so") != nullptr) {
+    if (void* own = findIn(segmentOf(caller).path, name)) function = own;
+  }
   if (function == nullptr) function = findIn(segmentOf(caller).path, name);
   if (function == nullptr) function = findIn("libnccl.so.2", name);
   for (int i = 0; function == nullptr && nthLibrary(i) != nullptr; ++i) function = findIn(nthLibrary(i), name);

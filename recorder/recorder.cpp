@@ -1,6 +1,7 @@
 #include "recorder/recorder.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "recorder/job_memory.hpp"
 
@@ -144,6 +145,8 @@ CallId Recorder::beginCall(GroupId group, bool grouped, Handle handle, const Arg
   }
   void* graph = seesReplays_ && arguments.before_launch ? completions_.capturingGraph(lock, arguments.stream) : nullptr;
   if (graph == nullptr) return openCall(lock, group, grouped, index, arguments);
+  // Until a replay has been seen, the job may be launching its graphs in a way that we do not see.
+  if (!sawReplay_) ++writer_.header().captured;
   // The profiler interface never tells the peer of a captured send or receive.
   if (!isTransfer(arguments.kind) || arguments.peer >= 0) graphs_[graph].push_back({index, arguments});
   return {};
@@ -174,6 +177,7 @@ GroupId Recorder::beginReplay(void* graph, void* stream) {
   Lock lock(mutex_);
   const auto found = graphs_.find(graph);
   if (found == graphs_.end()) return 0;
+  if (!std::exchange(sawReplay_, true)) writer_.header().captured = 0;
   const GroupId group = newGroup();
   for (auto [index, arguments] : std::vector(found->second)) {  // The lock is released in between.
     arguments.stream = stream;

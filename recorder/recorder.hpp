@@ -108,6 +108,7 @@ class Recorder {
   std::vector<OpenCreation> unconfirmed_;
   std::vector<OpenCall> open_;
   std::atomic<bool> seesReplays_ = false;
+  bool sawReplay_ = false;
   std::unordered_map<void*, std::vector<CapturedCall>> graphs_;
 };
 

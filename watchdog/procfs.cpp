@@ -69,8 +69,11 @@ Stat readStat(const std::string& folder) {
   if (fields.size() <= kStart) return {};
   const auto number = [&](Column column) { return parseNumber<int64_t>(fields[column]).value_or(0); };
   Stat stat{text.substr(name, close - name), fields[kState], static_cast<int>(number(kParent)), fields[kStart]};
-  stat.cpu_seconds =
-      static_cast<double>(number(kUserTicks) + number(kSystemTicks)) / static_cast<double>(sysconf(_SC_CLK_TCK));
+  const auto seconds = [&](Column column) {
+    return static_cast<double>(number(column)) / static_cast<double>(sysconf(_SC_CLK_TCK));
+  };
+  stat.user_seconds = seconds(kUserTicks);
+  stat.cpu_seconds = stat.user_seconds + seconds(kSystemTicks);
   if ((number(kFlags) & kExiting) != 0 && fields.size() > kWaitStatus) {
     const auto status = static_cast<int>(number(kWaitStatus));
     stat.exit = WIFSIGNALED(status) ? ExitStatus{.signal = WTERMSIG(status)} : ExitStatus{.code = WEXITSTATUS(status)};

@@ -25,6 +25,7 @@ struct Stat {
   int parent = 0;
   std::string start;
   double cpu_seconds = 0;
+  double user_seconds = 0;         ///< The part of that outside the kernel.
   std::optional<ExitStatus> exit;  ///< It is known from when the process begins to end until its parent has reaped it.
 };
 /// Reads the file stat in the folder of a process or thread.

@@ -7,6 +7,8 @@
 #include <sys/user.h>
 #include <sys/wait.h>
 
+#include <future>
+
 #include "base/text.hpp"
 #include "base/waiting.hpp"
 #include "watchdog/process_memory.hpp"
@@ -90,29 +92,36 @@ uint64_t blockingActivity(const std::string& folder) {
 
 }  // namespace
 
+/// A thread of its own is the tracer. Its end releases a thread that did not stop in time, which ptrace itself cannot.
 StackCopy copyByStopping(int pid, int tid) {
-  const ProcessMemory memory(pid);
-  const PausedThread paused(pid, tid);
-  StackCopy copy = paused.registers();
-  copy.bytes = memory.read(copy.sp, kMostStackBytes);
-  return copy;
+  const auto pauseAndCopy = [=] {
+    const ProcessMemory memory(pid);
+    const PausedThread paused(pid, tid);
+    StackCopy copy = paused.registers();
+    copy.bytes = memory.read(copy.sp, kMostStackBytes);
+    return copy;
+  };
+  return std::async(std::launch::async, pauseAndCopy).get();
 }
 
 std::optional<StackCopy> copyHarmlessly(int pid, int tid) {
-  constexpr int kTries = 30;
+  constexpr int kTries = 60;
   constexpr int kQuietTries = 10;
   constexpr Seconds kBetweenTries{0.002};
   const ProcessMemory memory(pid);
   const std::string folder = fmt::format("/proc/{}/task/{}", pid, tid);
   uint64_t activity = UINT64_MAX;
   int quiet = 0;
+  double userSeconds = 0;
   for (int tried = 0; tried < kTries; ++tried, std::this_thread::sleep_for(kBetweenTries)) {
     const std::string line = readProcFile(folder + "/syscall");
     if (line.empty()) return std::nullopt;
     if (auto copy = copyBlocked(memory, folder + "/syscall", line)) return copy;
     const uint64_t before = std::exchange(activity, blockingActivity(folder));
     quiet = activity == before && line.starts_with("running") ? quiet + 1 : 0;
-    if (quiet == kQuietTries) return copyByStopping(pid, tid);
+    // One long system call looks quiet too, and stopping would cut it short. It uses no time outside the kernel.
+    const double userBefore = std::exchange(userSeconds, readStat(folder).user_seconds);
+    if (quiet >= kQuietTries && userSeconds > userBefore) return copyByStopping(pid, tid);
   }
   return std::nullopt;
 }

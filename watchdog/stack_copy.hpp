@@ -19,8 +19,9 @@ struct StackCopy {
 /// Throws ErrorKind::System.
 StackCopy copyByStopping(int pid, int tid);
 
-/// Does not stop a thread that is blocked. One that runs is stopped for a moment, but only if it has neither slept nor
-/// read or written for a while. Gives nothing if the thread is never found in either state. Throws ErrorKind::System.
+/// Does not stop a thread that is blocked. One that runs is stopped for a moment, but only if it runs its own code and
+/// has neither slept nor read or written for a while. Gives nothing if the thread is never found in either state.
+/// Throws ErrorKind::System.
 std::optional<StackCopy> copyHarmlessly(int pid, int tid);
 
 }  // namespace ncclprobe::watchdog

@@ -66,7 +66,7 @@ StackReading readStacks(const std::vector<ThreadDump>& threads, const std::vecto
   }
   if (reading.place.empty() && !python.empty()) reading.place = python.front();
   // Python's frames only suggest a wait for the GPU, where the native ones show it.
-  const bool unwound = std::ranges::any_of(threads, [](const ThreadDump& one) { return !one.frames.empty(); });
+  const bool unwound = !threads.empty() && !threads.front().frames.empty();
   if (!unwound || interpreted.doing != Doing::WaitsForGpu) take(interpreted);
   for (const ThreadDump& thread : threads) take(readNativeThread(thread));
   return reading;
@@ -75,11 +75,12 @@ StackReading readStacks(const std::vector<ThreadDump>& threads, const std::vecto
 std::optional<size_t> callerOfBlockingCall(const ThreadDump& thread) {
   const ThreadStack stack = readNativeThread(thread);
   if (stack.service || stack.doing == Doing::Other) return std::nullopt;
-  // A launch blocks while the GPU's queue is full.
+  // A launch blocks while the GPU's queue is full. A query returns also in a job that hangs, so it does not count.
   const auto call = std::find_if(thread.frames.rbegin(), thread.frames.rend(), [](const std::string& frame) {
     const std::string_view function = nativeFrame(frame).function;
-    return readNativeThread({.frames = {frame}}).doing != Doing::Other ||
-           (function.starts_with("cu") && contains(function, "Launch"));
+    ThreadStack alone;
+    alone.add({function}, {});
+    return alone.doing != Doing::Other || (function.starts_with("cu") && contains(function, "Launch"));
   });
   if (call == thread.frames.rend() || call == thread.frames.rbegin()) return std::nullopt;
   return call.base() - thread.frames.begin();

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/stat.h>
 
+#include <filesystem>
 #include <future>
 
 #include "base/text.hpp"
@@ -34,8 +35,13 @@ std::string hostNameOf(int pid) {
 }
 
 std::string jobNameOf(const Environment& environment, int pid) {
-  if (const auto port = lookup(environment, "MASTER_PORT"))
-    return lookup(environment, "MASTER_ADDR").value_or("") + ":" + *port;
+  if (const auto port = lookup(environment, "MASTER_PORT")) {
+    const std::string master = lookup(environment, "MASTER_ADDR").value_or("");
+    std::error_code ignored;
+    const std::string network = std::filesystem::read_symlink(fmt::format("/proc/{}/ns/net", pid), ignored);
+    const bool loopback = master == "localhost" || master.starts_with("127.") || master == "::1";
+    return fmt::format("{}:{}", loopback ? bootId() + network : master, *port);
+  }
   const std::string job = launch::jobTask(environment).job;
   if (!job.empty()) return job;
   // A script that numbers its ranks by hand may start each through a wrapper.
@@ -149,7 +155,7 @@ class ProcessSampler {
     if (!interpreted.frames.empty()) sample_.python_stack = interpreted.frames;
     pythonObstacle_ = python_ && sample_.python_stack.empty() && dump.stack_error.empty() ? interpreted.obstacle : "";
     const evidence::StackReading reading = evidence::readStacks(dump.threads, sample_.python_stack);
-    if (dump.stack_error.empty() || !sample_.python_stack.empty())
+    if (reading.doing != Doing::Other || (!dump.threads.empty() && !dump.threads.front().frames.empty()))
       sample_.doing = std::min(sample_.doing.value_or(reading.doing), reading.doing);
     sample_.collective = reading.collective;
     sample_.place = reading.place;

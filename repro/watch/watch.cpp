@@ -69,7 +69,7 @@ class WatchMonitor {
         output_(std::move(output)),
         folder_(std::move(folder)),
         tracker_(std::move(tracker)),
-        sampler_(options_.sampler, options_.deadlines.stall),
+        sampler_(options_.sampler, options_.deadlines),
         job_(std::move(job)),
         notes_(folder_.firstNotes()) {
     while (folder_.has(marker("verdict", notes_.answered + 1))) ++notes_.answered;

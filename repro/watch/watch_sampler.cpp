@@ -40,7 +40,8 @@ bool standsInNccl(const ProcessSample& sample) {
 
 /// Observes the job for a whole deadline, if it makes calls that its records lack. Gives nothing unless it stands
 /// still.
-Samples sampleUnrecorded(SampleRequest request, int root, const std::map<int, recorder::Header>& records) {
+Samples sampleUnrecorded(SampleRequest request, Seconds initDeadline, int root,
+                         const std::map<int, recorder::Header>& records) {
   request.pids = watchdog::findNcclProcesses({root});
   const auto isUnrecorded = [&](const ProcessSample& sample) {
     const recorder::Header header = records.contains(sample.pid) ? records.at(sample.pid) : recorder::Header{};
@@ -49,6 +50,13 @@ Samples sampleUnrecorded(SampleRequest request, int root, const std::map<int, re
   const Samples glance = sampleHost({request.sampler, request.pids, Seconds(0), Depth::Counters, false, false});
   if (std::ranges::none_of(glance.processes, isUnrecorded)) return {};
   Samples samples = sampleHost(request);
+  const auto starts = [](const ProcessSample& one) {
+    return !one.moved && std::ranges::any_of(one.communicators, &CommunicatorSample::starting);
+  };
+  if (initDeadline > request.window && std::ranges::any_of(samples.processes, starts)) {
+    request.window = std::max(initDeadline - request.window, kLongestWindow);
+    samples = sampleHost(request);
+  }
   const auto hangs = [&](const ProcessSample& sample) { return isUnrecorded(sample) && standsInNccl(sample); };
   return std::ranges::any_of(samples.processes, hangs) ? samples : Samples{};
 }
@@ -86,14 +94,15 @@ void WatchSampler::startDueLook(const JobTracker& tracker) {
     versionsRead_ = now();
     const SampleRequest request{command_, fresh, Seconds(0), Depth::Counters, false, !kept_.host};
     start(Look::Versions, tracker, [request] { return sampleHost(request); });
-  } else if (since(quietSince_) > std::max(deadline_ / 4, kLongestWindow) &&
+  } else if (since(quietSince_) > std::max(deadlines_.stall / 4, kLongestWindow) &&
              !anyRunning([](const RecordedProcess& one) { return one.header().outstanding > 0; })) {
     std::map<int, recorder::Header> records;
     for (const RecordedProcess& process : tracker.processes()) records[process.notes().pid] = process.header();
     quietSince_ = now();
-    const SampleRequest request{command_, {}, deadline_, Depth::Stacks, false, false};
-    start(Look::Unrecorded, tracker,
-          [request, root = tracker.root(), records] { return sampleUnrecorded(request, root, records); });
+    const SampleRequest request{command_, {}, deadlines_.stall, Depth::Stacks, false, false};
+    start(Look::Unrecorded, tracker, [request, init = deadlines_.init, root = tracker.root(), records] {
+      return sampleUnrecorded(request, init, root, records);
+    });
   }
 }
 
@@ -170,8 +179,8 @@ const std::vector<ProcessSample>& WatchSampler::sampleAtAlarm(const JobTracker& 
     if (std::ranges::count(pids, pid) == 0) pids.push_back(pid);
   }
   if (look_ != Look::Versions) pending_ = {};  // It would be older than this.
-  keep(sampleHost(
-           {command_, pids, std::clamp(deadline_ / 4, kShortestWindow, kLongestWindow), Depth::Stacks, givesVerdict}),
+  keep(sampleHost({command_, pids, std::clamp(deadlines_.stall / 4, kShortestWindow, kLongestWindow), Depth::Stacks,
+                   givesVerdict}),
        progressOf(tracker));
   return kept_.processes;
 }

@@ -12,8 +12,8 @@ namespace ncclprobe::repro {
 /// Decides when `watch` looks at its job from outside, as `attach` does, and keeps what it saw.
 class WatchSampler {
  public:
-  WatchSampler(std::vector<std::string> command, Seconds deadline)
-      : command_(std::move(command)), deadline_(deadline) {}
+  WatchSampler(std::vector<std::string> command, watchdog::WatchDeadlines deadlines)
+      : command_(std::move(command)), deadlines_(deadlines) {}
 
   /// The last two are about calls that the recorder does not see.
   enum class News { None, Sampled, Stalled, Resumed };
@@ -41,7 +41,7 @@ class WatchSampler {
   void forgetStandstill();
 
   std::vector<std::string> command_;
-  Seconds deadline_;
+  watchdog::WatchDeadlines deadlines_;
   std::future<Samples> pending_;
   Look look_ = Look::Versions;
   Progress progressAtStart_;

@@ -43,6 +43,10 @@ while CASE == "moving":
 while CASE == "checkpoint" and CULPRIT:
     Path("checkpoint").write_bytes(bytes(1 << 17))
     time.sleep(0.05)
+while CASE == "reading" and CULPRIT:
+    with open("/dev/urandom", "rb", buffering=0) as source:
+        if len(source.read(64 << 20)) < 64 << 20:
+            Path("interrupted").touch()
 while CASE == "computing" and CULPRIT:
     pass
 wait_without_retrying()

@@ -77,7 +77,9 @@ class Verdicts(AttachTest):
         self.assertEqual((run.finding["nics"][0]["device"], run.finding["links"]), ("mlx5_1", [[1, 2], [2, 3]]))
 
     def test_a_checkpoint_is_no_hang(self):
-        self.assert_verdict(self.attach(self.start_job("checkpoint")), "healthy", "job-paused")
+        run = self.attach(self.start_job("checkpoint"))
+        self.assert_verdict(run, "healthy", "job-paused")
+        self.assertEqual(self.ncclprobe("analyze", run.folder / "out").code, 0)
 
     def test_a_job_in_which_nobody_waits_is_neither_healthy_nor_hung(self):
         self.assert_verdict(self.attach(self.start_job("idle")), "untested", "job-paused")
@@ -113,6 +115,11 @@ class Harmlessness(AttachTest):
             status = Path(f"/proc/{pid}/status").read_text()
             self.assertRegex(status, r"State:\s[RS]")
             self.assertIn("TracerPid:\t0", status)
+        self.assertFalse((job.folder / "interrupted").exists())
+
+    def test_a_long_system_call_is_not_cut_short(self):
+        job = self.start_job("reading")
+        self.assertEqual(self.attach(job, "--stall-timeout", "2", "--out", "out").finding["id"], "job-paused")
         self.assertFalse((job.folder / "interrupted").exists())
 
 

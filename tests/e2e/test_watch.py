@@ -59,6 +59,10 @@ class VerdictTest(WatchTest):
         run = self.watch("init many=5 2:checkpoint=3000 2:await allreduce", *KILL)
         self.assert_finding(run.report, "rank-absent", [2], "loadNextBatch")
 
+    def test_a_checkpoint_does_not_excuse_a_deadlock_of_others(self):
+        script = "init 01:split=0 23:split=1 2:checkpoint=60000 3:await 01:split=0 0:use=1 allreduce"
+        self.assertEqual(self.watch(script, *KILL).finding["id"], "deadlock")
+
     def test_a_failed_command_is_never_healthy(self):
         shell, flag, script, job = ranks_of("init many=5 destroy")
         run = self.start_watch([shell, flag, script + "; exit 5", job], "--out", "out").finish()
@@ -190,8 +194,11 @@ class EventTest(WatchTest):
     def test_replays_of_a_graph_count_as_calls(self):
         run = self.start_on_gpu("init capture replay replay destroy", "working", *KILL).finish()
         self.assertEqual([len(rank["calls"]) for rank in run.report["job"]["ranks"]], [2, 2], run.output)
-        run = self.start_on_gpu("init capture 0:replay await", "stuck", *KILL).finish()
-        self.assert_finding(run.report, "rank-absent", [1], "collective 1 [allreduce of 4 float")
+        self.assertEqual(self.start_on_gpu("init capture destroy", "working", *KILL).finish().ids, ["calls-unseen"])
+        run = self.start_on_gpu("init capture replay say=1 sleep=1000 0:replay await", "working", *KILL)
+        wait_for(lambda: run.stdout.count("is at 1") == 2, "the first replay")
+        (run.folder / "stuck").touch()
+        self.assert_finding(run.finish().report, "rank-absent", [1], "collective 2 [allreduce of 4 float")
         self.assertEqual((run.ids, run.finding["confidence"]), (["rank-absent"], "likely"))
 
     def test_abort_does_not_hide_the_hang(self):

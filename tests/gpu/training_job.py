@@ -199,8 +199,10 @@ def main():
     if (RANK, fault) == (CULPRIT, "late-start"):
         Path("fault").touch()
         load_next_batch()
+    if (RANK, fault) == (CULPRIT, "protocol"):
+        os.environ["NCCL_PROTO"] = "Simple"
     dist.init_process_group("nccl", device_id=torch.device("cuda:0"))
-    if fault == "outside":
+    if fault in ("outside", "protocol"):
         Path("fault").touch()
     step = globals()[model]()
     with open(f"losses-{RANK}", "w", buffering=1) as losses:

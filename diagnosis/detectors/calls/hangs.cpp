@@ -306,10 +306,21 @@ bool saysMore(const Candidate& sampled, const Candidate& recorded) {
 
 }  // namespace
 
+bool waitsForFiles(const Evidence& evidence) {
+  if (!evidence.calls || evidence.calls->attached) return false;
+  const auto failed = [](const ProcessCalls& one) {
+    return isGone(one) && one.exit.value_or(ExitStatus{.code = 1}).failed();
+  };
+  const std::vector<int> users = live::awaitedFileUsers(evidence);
+  if (users.empty() || evidence.calls->exit || std::ranges::any_of(evidence.calls->processes, failed)) return false;
+  const Answer recorded = judgeRecords(evidence);
+  return !recorded || (!recorded->ranks.empty() && std::ranges::includes(users, recorded->ranks));
+}
+
 Candidates hang(const Evidence& evidence) {
   if (!evidence.calls) return {};
   Candidates found = live::standstills(evidence);
-  Answer recorded = live::waitsForFiles(evidence) ? std::nullopt : judgeRecords(evidence);
+  Answer recorded = waitsForFiles(evidence) ? std::nullopt : judgeRecords(evidence);
   if (!evidence.calls->attached) {
     // `watch` looks before its deadline too. What it saw then explains a hang, but does not make one.
     const bool counts = recorded || evidence.calls->alarmed;

@@ -92,7 +92,9 @@ Candidates badEnds(const Evidence& evidence);
 Candidates lateRank(const Evidence& evidence);
 /// Whether the job hangs although the records show that all ranks made the same call.
 bool allRanksArrived(const Evidence& evidence);
-/// Says why the job stands still, in at most one candidate, which brings its own id.
+/// Whether a watched job waits only for ranks that are reading or writing files.
+bool waitsForFiles(const Evidence& evidence);
+/// Says why the job stands still, in at most one candidate for each job, which brings its own id.
 Candidates hang(const Evidence& evidence);
 
 }  // namespace ncclprobe::diagnosis::calls

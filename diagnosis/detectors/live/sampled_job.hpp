@@ -86,8 +86,8 @@ std::optional<Candidate> differentCalls(const SampledJob& job);
 
 /// Says of each job why it stands still. A job that moves gives nothing, and one that only pauses gives a note.
 Candidates standstills(const Evidence& evidence);
-/// Whether the only ranks that hold a job up are reading or writing files.
-bool waitsForFiles(const Evidence& evidence);
+/// Gives the ranks that hold a job up and are reading or writing files.
+std::vector<int> awaitedFileUsers(const Evidence& evidence);
 /// Says what could not be read, and which ranks were not.
 std::vector<std::string> unseenInSamples(const Evidence& evidence);
 

@@ -1,11 +1,10 @@
 // Why a running job stands still. Waits are followed to their root, so that nobody is blamed for waiting.
 #include <fmt/core.h>
 
-#include <set>
-#include <utility>
+#include <functional>
 
 #include "base/text.hpp"
-#include "diagnosis/detectors/live/sampled_job.hpp"
+#include "diagnosis/detectors/live/wait_graph.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
 
 namespace ncclprobe::diagnosis::live {
@@ -18,109 +17,21 @@ constexpr size_t kMostWaitLines = 4;
 constexpr double kLongAbsence = 10;
 constexpr const char* kLookLonger = "ncclprobe attach --stall-timeout 60";
 
-bool usesFiles(const ProcessSample& sample) {
-  constexpr double kBytesPerSecond = 100e3;
-  return sample.seconds > 0 && static_cast<double>(sample.file_bytes) / sample.seconds >= kBytesPerSecond;
-}
-
 class Standstill {
  public:
-  explicit Standstill(const SampledJob& job)
-      : job_(job), waits_(waitsIn(job)), waiting_(job.processes.size()), awaited_(waiting_) {
-    for (const Wait& wait : waits_) {
-      for (const size_t process : wait.waiters) waiting_[process] = true;
-      for (const size_t process : wait.awaited) awaited_[process] = true;
-    }
-    for (const Communicator& communicator : job.communicators) addWaitsWithinHosts(communicator);
-    blocked_ = job.where([&](size_t one) { return job.isStill(one) && (waiting_[one] || showsWait(one)); });
-  }
+  explicit Standstill(const SampledJob& job) : job_(job), graph_(job) {}
 
   [[nodiscard]] Answer judge() const {
     for (const auto step :
          {&Standstill::notRunning, &Standstill::mismatch, &Standstill::ncclError, &Standstill::links,
           &Standstill::pause, &Standstill::absent, &Standstill::stuckKernel, &Standstill::inAnotherCall,
-          &Standstill::unread, &Standstill::circle, &Standstill::withheldSend, &Standstill::inNccl}) {
+          &Standstill::circle, &Standstill::unread, &Standstill::withheldSend, &Standstill::inNccl}) {
       if (Answer answer = (this->*step)()) return answer;
     }
     return nobodyWaits();
   }
 
-  [[nodiscard]] bool waitsForFiles() const {
-    const Processes ends = roots();
-    return !ends.empty() &&
-           std::ranges::all_of(ends, [&](size_t one) { return usesFiles(job_[one]) && !showsWait(one); });
-  }
-
  private:
-  [[nodiscard]] bool showsWait(size_t process) const {
-    return job_[process].doing > Doing::Other ||
-           std::ranges::any_of(job_[process].communicators, &CommunicatorSample::starting);
-  }
-
-  /// Transfers inside a host leave no trace. A rank may wait for the network through another rank of its host.
-  void addWaitsWithinHosts(const Communicator& communicator) {
-    std::set<std::pair<int, uint64_t>> held;
-    const auto place = [](const Member& member) { return std::pair(member.own->node, member.own->allLaunched()); };
-    for (const auto& [rank, member] : communicator.members) {
-      if (waiting_[member.process] && !member.own->operations.empty()) held.insert(place(member));
-    }
-    for (const auto& [rank, member] : communicator.members) {
-      if (job_.isStill(member.process) && showsWait(member.process) && held.contains(place(member)))
-        waiting_[member.process] = true;
-    }
-  }
-
-  /// Gives those that hold the others up and wait for nobody. Where nothing shows who is awaited, stacks alone tell.
-  [[nodiscard]] Processes roots() const {
-    const Processes free =
-        job_.where([&](size_t one) { return !waiting_[one] && job_[one].state == ProcessState::Running; });
-    const auto among = [&](auto test) {
-      Processes found;
-      std::ranges::copy_if(free, std::back_inserter(found), test);
-      return found;
-    };
-    const auto isOutside = [&](size_t one) { return job_[one].moved || job_[one].doing == Doing::Other; };
-    Processes found = among([&](size_t one) { return awaited_[one] && !showsWait(one); });
-    if (found.empty())
-      found = among([&](size_t one) { return awaited_[one] && (job_[one].moved || ownsItsWait(one)); });
-    if (found.empty() && !blocked_.empty())
-      found = among([&](size_t one) { return isOutside(one) && (waits_.empty() || sharesHost(one)); });
-    return found.empty() ? among([&](size_t one) { return awaited_[one]; }) : found;
-  }
-
-  [[nodiscard]] bool sharesHost(size_t process) const {
-    return job_[process].communicators.empty() ||
-           std::ranges::any_of(job_[process].communicators,
-                               [](const CommunicatorSample& own) { return own.node_ranks != 1; });
-  }
-  /// Everything that NCCL does for a rank that is alone on its host shows in the network operations.
-  [[nodiscard]] bool ownsItsWait(size_t process) const {
-    return job_[process].doing == Doing::WaitsForGpu && !sharesHost(process);
-  }
-
-  /// A kernel that only spins leaves the GPU's memory idle. Other jobs on that GPU would make the figure meaningless.
-  [[nodiscard]] bool gpuWorks(size_t process) const {
-    const ProcessSample& own = job_[process];
-    const auto host = job_.hosts.find(own.host);
-    if (job_.long_enough || host == job_.hosts.end() || !host->second->last || own.communicators.empty()) return false;
-    const std::string& pci = own.communicators.front().pci;
-    const auto users = std::ranges::count_if(job_.processes, [&](const ProcessSample* one) {
-      return one->host == own.host && !one->communicators.empty() && one->communicators.front().pci == pci;
-    });
-    return std::ranges::any_of(host->second->last->gpus, [&](const GpuActivity& gpu) {
-      return gpu.pci == pci && gpu.memory_percent > 0 && gpu.processes <= users;
-    });
-  }
-
-  /// Says what useful work the process does, or nothing.
-  [[nodiscard]] std::string workOf(size_t process) const {
-    const ProcessSample& own = job_[process];
-    if (own.moved) return "is making progress";
-    if (usesFiles(own) && !showsWait(process))
-      return fmt::format("has read or written {} in {:.0f} s", formatSize(own.file_bytes), own.seconds);
-    return own.doing != Doing::Other && gpuWorks(process) ? "has a GPU that is computing" : "";
-  }
-
   [[nodiscard]] std::string at(size_t process) const {
     return job_[process].place.empty() ? "" : " at " + job_[process].place;
   }
@@ -128,13 +39,13 @@ class Standstill {
   /// Adds the waits, those for the culprits first, and where the first culprit is.
   [[nodiscard]] Candidate explained(Candidate finding, const Processes& culprits) const {
     std::vector<const Wait*> waits;
-    for (const Wait& wait : waits_) waits.push_back(&wait);
+    for (const Wait& wait : graph_.waits()) waits.push_back(&wait);
     const auto rest = std::stable_partition(waits.begin(), waits.end(), [&](const Wait* wait) {
       return !culprits.empty() && std::ranges::count(wait->awaited, culprits.front()) > 0;
     });
     std::vector<std::string> lines;
     for (size_t index = 0; index < std::min(waits.size(), kMostWaitLines); ++index) lines.push_back(waits[index]->text);
-    if (lines.empty() && !blocked_.empty()) lines.push_back(describeBlocked(blocked_));
+    if (lines.empty() && !graph_.blocked().empty()) lines.push_back(describeBlocked(graph_.blocked()));
     const std::vector<std::string> state =
         culprits.empty() ? std::vector<std::string>() : job_.describeState(culprits.front());
     const bool leads = !lines.empty() && (rest != waits.begin() || waits.empty());
@@ -166,21 +77,25 @@ class Standstill {
           {.id = "rank-frozen"_cause,
            .title = job_.withVerb(stopped, "is", "are") + " stopped, by a signal, a debugger or a frozen cgroup"},
           stopped);
-    // The ranks of a healthy job end at different times.
-    const bool missed = std::ranges::any_of(blocked_, [&](size_t one) { return workOf(one).empty(); }) ||
-                        !failed().empty() ||
-                        !job_.where([&](size_t one) { return job_.isStill(one) && !job_[one].doing; }).empty();
-    if (const Processes gone = in(ProcessState::Gone); !gone.empty() && missed)
-      return explained(
-          {.id = "rank-crashed"_cause,
-           .title = job_.withVerb(gone, "is", "are") + " gone, and the others have stopped making progress"},
-          gone);
-    const Processes silent = in(ProcessState::Silent);
-    if (silent.empty() || !missed) return std::nullopt;
-    return explained({.id = "rank-frozen"_cause,
-                      .title = job_.withVerb(silent, "does", "do") +
-                               " not answer NCCL's RAS: frozen, gone, or cut off from the network"},
-                     silent);
+    const Processes gone = in(ProcessState::Gone);
+    const Processes lost = gone.empty() ? in(ProcessState::Silent) : gone;
+    if (lost.empty()) return std::nullopt;
+    const CauseId cause = gone.empty() ? "rank-frozen"_cause : "rank-crashed"_cause;
+    const std::string title =
+        gone.empty()
+            ? job_.withVerb(lost, "does", "do") + " not answer NCCL's RAS: frozen, gone, or cut off from the network"
+            : job_.withVerb(lost, "is", "are") + " gone, and the others have stopped making progress";
+    // The ranks of a healthy job end at different times, so somebody has to wait.
+    const auto idle = [&](size_t one) { return workOf(job_, one).empty(); };
+    if (std::ranges::any_of(graph_.blocked(), idle) || !failed().empty())
+      return explained({.id = cause, .title = title}, lost);
+    const Processes unclear =
+        job_.where([&](size_t one) { return job_.isStill(one) && !job_[one].doing && idle(one); });
+    if (unclear.empty() || !job_.where(std::not_fn(idle)).empty()) return std::nullopt;
+    // A thread that waits for its GPU spins.
+    const bool spins = std::ranges::any_of(unclear, [&](size_t one) { return usesCpu(job_[one]); });
+    return spins || job_.long_enough ? explained(withDoubt({.id = cause, .title = title}, false), lost)
+                                     : undecided(cause, title, lost);
   }
 
   [[nodiscard]] Processes failed() const {
@@ -215,13 +130,13 @@ class Standstill {
   [[nodiscard]] Answer links() const { return stuckLinks(job_); }
 
   [[nodiscard]] Answer pause() const {
-    if (blocked_.empty()) return std::nullopt;
-    Processes ends = roots();
-    if (ends.empty()) ends = blocked_;
-    const auto works = [&](size_t one) { return !workOf(one).empty(); };
+    if (graph_.blocked().empty()) return std::nullopt;
+    Processes ends = graph_.roots();
+    if (ends.empty()) ends = graph_.blocked();
+    const auto works = [&](size_t one) { return !workOf(job_, one).empty(); };
     if (ends.empty() || !std::ranges::all_of(ends, works)) return std::nullopt;
-    const std::string title = fmt::format("{}, and {} {}{}", job_.withVerb(blocked_, "waits", "wait"),
-                                          job_.nameOf({ends.front()}), workOf(ends.front()), at(ends.front()));
+    const std::string title = fmt::format("{}, and {} {}{}", job_.withVerb(graph_.blocked(), "waits", "wait"),
+                                          job_.nameOf({ends.front()}), workOf(job_, ends.front()), at(ends.front()));
     const auto progresses = [&](size_t one) { return job_[one].moved || usesFiles(job_[one]); };
     return std::ranges::all_of(ends, progresses)
                ? paused(title)
@@ -248,14 +163,15 @@ class Standstill {
   }
 
   [[nodiscard]] std::string missedCall(size_t process) const {
-    const auto wait = std::ranges::find_if(
-        waits_, [&](const Wait& one) { return !one.call.empty() && std::ranges::count(one.awaited, process) > 0; });
-    return wait == waits_.end() ? "" : wait->call;
+    const auto wait = std::ranges::find_if(graph_.waits(), [&](const Wait& one) {
+      return !one.call.empty() && std::ranges::count(one.awaited, process) > 0;
+    });
+    return wait == graph_.waits().end() ? "" : wait->call;
   }
 
   [[nodiscard]] Processes idleRoots(bool (*test)(const ProcessSample&)) const {
-    Processes found = roots();
-    std::erase_if(found, [&](size_t one) { return !workOf(one).empty() || !test(job_[one]); });
+    Processes found = graph_.roots();
+    std::erase_if(found, [&](size_t one) { return !workOf(job_, one).empty() || !test(job_[one]); });
     return found;
   }
 
@@ -276,19 +192,18 @@ class Standstill {
     const ProcessSample& first = job_[away.front()];
     const std::string call = missedCall(away.front());
     // It has made the call, and what its main thread does since then says nothing about its GPU.
-    if (call.empty() && awaited_[away.front()]) return std::nullopt;
+    if (call.empty() && graph_.isAwaited(away.front())) return std::nullopt;
     std::string title = call.empty() ? fmt::format("{} elsewhere while {}", job_.withVerb(away, "is", "are"),
-                                                   job_.withVerb(blocked_, "waits", "wait"))
+                                                   job_.withVerb(graph_.blocked(), "waits", "wait"))
                                      : fmt::format("{} not arrived at {}", job_.withVerb(away, "has", "have"), call);
     if (!first.place.empty()) title += "; it is" + at(away.front());
-    const bool computes = first.doing && first.cpu_seconds > first.seconds / 2;
-    if (!job_.long_enough && (first.slow_work || computes)) {
-      return undecided(
-          "rank-absent",
-          title + (first.slow_work ? ", in a checkpoint or a compiler" : ", and computes") + ", so it may only be slow",
-          away);
-    }
-    const bool sure = first.doing && (!call.empty() || away.size() <= blocked_.size()) &&
+    const std::string excuse = first.slow_work  ? ", in a checkpoint or a compiler"
+                               : usesCpu(first) ? ", and computes"
+                               : first.remote   ? ", on a host that was not read"
+                                                : "";
+    if (!job_.long_enough && !excuse.empty())
+      return undecided("rank-absent", title + excuse + ", so it may only be slow", away);
+    const bool sure = first.doing && (!call.empty() || away.size() <= graph_.blocked().size()) &&
                       (job_.long_enough || std::max(job_.seconds, first.asleep_seconds) >= kLongAbsence);
     Candidate finding{.id = "rank-absent"_cause, .title = title};
     if (!first.doing) finding.caveat = "its stacks were not read, so it may itself be waiting, or only be slow";
@@ -312,7 +227,7 @@ class Standstill {
     const Processes stuck = job_.where([&](size_t one) {
       std::vector<CommunicatorSample> busy = job_[one].communicators;
       std::erase_if(busy, [](const CommunicatorSample& own) { return own.operations.empty(); });
-      return awaited_[one] && job_.isStill(one) && !busy.empty() && std::ranges::all_of(busy, beginsWithSend);
+      return graph_.isAwaited(one) && job_.isStill(one) && !busy.empty() && std::ranges::all_of(busy, beginsWithSend);
     });
     if (stuck.size() != 1) return std::nullopt;
     return explained(withDoubt(kernelOf(stuck), false), stuck);
@@ -321,7 +236,7 @@ class Standstill {
   [[nodiscard]] Answer stuckKernel() const {
     const Processes stuck = idleRoots([](const ProcessSample& one) { return one.doing <= Doing::WaitsForGpu; });
     if (stuck.empty()) return std::nullopt;
-    const bool alone = std::ranges::none_of(stuck, [&](size_t one) { return sharesHost(one); });
+    const bool alone = std::ranges::none_of(stuck, [&](size_t one) { return sharesHost(job_[one]); });
     const bool behind = std::ranges::all_of(stuck, [&](size_t one) { return !missedCall(one).empty(); });
     if (!alone && !behind) return insideHosts(stuck);
     Candidate finding = kernelOf(stuck);
@@ -363,35 +278,21 @@ class Standstill {
                                          one.members, [&](auto& member) { return job_[member.second.process].remote; });
                             }) ||
         std::ranges::any_of(job_.processes, [&](auto* one) { return one->world_size > std::ssize(job_.processes); });
-    if (!lacksRanks || blocked_.empty()) return std::nullopt;
-    Candidate finding =
-        undecided("nccl-hang", describeBlocked(blocked_) + ", and the cause may be on a rank that was not read", {});
+    if (!lacksRanks || graph_.blocked().empty()) return std::nullopt;
+    Candidate finding = undecided(
+        "nccl-hang", describeBlocked(graph_.blocked()) + ", and the cause may be on a rank that was not read", {});
     finding.fix = "attach on all hosts of the job at once: under its launcher, or with --job";
     finding.settle = "ncclprobe analyze DIR...    # the folders of all hosts";
     return finding;
   }
 
-  /// Those are left who wait for a call that another of them has not made.
   [[nodiscard]] Answer circle() const {
-    std::set<size_t> inCircle(blocked_.begin(), blocked_.end());
-    for (size_t before = 0; std::exchange(before, inCircle.size()) != inCircle.size();) {
-      std::set<size_t> waiters;
-      std::set<size_t> awaited;
-      const auto isIn = [&](size_t one) { return inCircle.contains(one); };
-      for (const Wait& wait : waits_) {
-        if (wait.call.empty() || std::ranges::none_of(wait.waiters, isIn) || std::ranges::none_of(wait.awaited, isIn))
-          continue;
-        waiters.insert(wait.waiters.begin(), wait.waiters.end());
-        awaited.insert(wait.awaited.begin(), wait.awaited.end());
-      }
-      std::erase_if(inCircle, [&](size_t one) { return !waiters.contains(one) || !awaited.contains(one); });
-    }
-    if (inCircle.empty()) return std::nullopt;
-    const Processes all(inCircle.begin(), inCircle.end());
+    const Processes& all = graph_.circle();
+    if (all.empty()) return std::nullopt;
     Processes fewest = all;
-    for (const Wait& wait : waits_) {
-      const bool counts = !wait.call.empty() && wait.waiters.size() > wait.awaited.size();
-      if (counts && wait.awaited.size() < fewest.size() && inCircle.contains(wait.awaited.front()))
+    for (const Wait& wait : graph_.waits()) {
+      const bool counts = !wait.call.empty() && !wait.awaited.empty() && wait.waiters.size() > wait.awaited.size();
+      if (counts && wait.awaited.size() < fewest.size() && std::ranges::binary_search(all, wait.awaited.front()))
         fewest = wait.awaited;
     }
     return explained(
@@ -401,20 +302,27 @@ class Standstill {
   }
 
   [[nodiscard]] Answer inNccl() const {
-    if (blocked_.empty()) return std::nullopt;
+    if (graph_.blocked().empty()) return std::nullopt;
     // A stack looks the same whether a call lasts, or is made again and again.
     if (job_.communicators.empty())
-      return undecided("nccl-hang",
-                       describeBlocked(blocked_) + ", and without NCCL's counters nothing shows whether that is a hang",
-                       {});
+      return undecided(
+          "nccl-hang",
+          describeBlocked(graph_.blocked()) + ", and without NCCL's counters nothing shows whether that is a hang", {});
+    const auto starts = [&](size_t one) {
+      return std::ranges::any_of(job_[one].communicators, &CommunicatorSample::starting);
+    };
+    if (!job_.long_enough && std::ranges::all_of(graph_.blocked(), starts))
+      return undecided(
+          "nccl-hang",
+          job_.withVerb(graph_.blocked(), "is", "are") + " creating a communicator, which can take a while", {});
     const auto inside = [&](size_t one) {
       const ProcessSample& own = job_[one];
-      return own.memory_read && !own.communicators.empty() && sharesHost(one) &&
+      return own.memory_read && !own.communicators.empty() && sharesHost(job_[one]) &&
              std::ranges::none_of(own.communicators, &CommunicatorSample::starting);
     };
-    if (waits_.empty() && std::ranges::all_of(blocked_, inside)) return insideHosts(blocked_);
+    if (graph_.waits().empty() && std::ranges::all_of(graph_.blocked(), inside)) return insideHosts(graph_.blocked());
     Candidate finding{.id = "nccl-hang"_cause,
-                      .title = describeBlocked(blocked_) + ", and no rank or link stands out",
+                      .title = describeBlocked(graph_.blocked()) + ", and no rank or link stands out",
                       .fix = "run the job under ncclprobe watch, which sees each call begin and end",
                       .settle = "ncclprobe watch -- COMMAND"};
     return explained(withDoubt(finding, false), {});
@@ -422,14 +330,16 @@ class Standstill {
 
   [[nodiscard]] Answer nobodyWaits() const {
     const Processes still = job_.where([&](size_t one) { return job_.isStill(one); });
-    const Processes working = job_.where([&](size_t one) { return !workOf(one).empty(); });
+    const Processes working = job_.where([&](size_t one) { return !workOf(job_, one).empty(); });
     if (still.empty() && !working.empty()) return std::nullopt;
     if (still.empty()) return undecided("job-paused", "the job's processes ended while they were being read", {});
-    if (!working.empty()) {
+    // Any thread's reading counts as file traffic, so that alone does not show that the ranks are not waiting.
+    const bool seen =
+        std::ranges::all_of(still, [&](size_t one) { return job_[one].doing || !job_[one].python_stack.empty(); });
+    if (!working.empty() && (seen || job_[working.front()].moved)) {
       return paused(fmt::format("{} showed no progress for {:.0f} s, and {} {}{}", job_.nameOf(still), job_.seconds,
-                                job_.nameOf({working.front()}), workOf(working.front()), at(working.front())));
+                                job_.nameOf({working.front()}), workOf(job_, working.front()), at(working.front())));
     }
-    const bool seen = std::ranges::all_of(still, [&](size_t one) { return job_[one].doing.has_value(); });
     Candidate finding = undecided(
         "job-paused",
         fmt::format(
@@ -443,10 +353,7 @@ class Standstill {
   }
 
   const SampledJob& job_;
-  std::vector<Wait> waits_;
-  std::vector<bool> waiting_;  ///< These two say of each process whether it is on that side of any wait.
-  std::vector<bool> awaited_;
-  Processes blocked_;  ///< Those that wait, also if only their stacks show it.
+  WaitGraph graph_;
 };
 
 }  // namespace
@@ -472,10 +379,13 @@ Candidates standstills(const Evidence& evidence) {
   return found;
 }
 
-bool waitsForFiles(const Evidence& evidence) {
+std::vector<int> awaitedFileUsers(const Evidence& evidence) {
   const std::vector<SampledJob> jobs = sampledJobsOf(evidence);
-  return !jobs.empty() && Standstill(jobs.front()).waitsForFiles() &&
-         std::ranges::count(standstills(evidence), Severity::Error, &Candidate::severity) == 0;
+  if (jobs.empty() || std::ranges::count(standstills(evidence), Severity::Error, &Candidate::severity) > 0) return {};
+  const SampledJob& job = jobs.front();
+  Processes users = WaitGraph(job).roots();
+  std::erase_if(users, [&](size_t one) { return !usesFiles(job[one]) || showsWait(job[one]); });
+  return job.ranksOf(users);
 }
 
 }  // namespace ncclprobe::diagnosis::live

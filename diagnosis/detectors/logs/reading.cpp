@@ -160,6 +160,7 @@ bool showsSuccess(const Evidence& evidence) {
     return std::ranges::count(process.calls, CallState::Completed, &Call::state) > 0;
   };
   if (!evidence.logs) return false;
+  if (evidence.calls && evidence.calls->attached) return !evidence.calls->samples.empty();
   return evidence.logs->timeline.steps > 0 || evidence.logs->timeline.finish ||
          hasAny(*evidence.logs, {"init-done", "connected", "closed", "test-passed", "test-row", "peer-test-passed",
                                  "ras-running", "serving"}) ||

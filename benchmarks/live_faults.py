@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Asks `attach` and `watch` about real PyTorch jobs with faults: four ranks on one GPU. It needs root and py-spy.
 
-A job runs under `watch`, and `attach` reads it before `watch` reaches its deadline. With --healthy, jobs without a fault
+A job runs under `watch`, and `attach` reads it before `watch` reaches its deadline. With --healthy, sound jobs
 run bare and are attached to again and again, and their losses are compared with those of a twin that is left alone.
 """
 
@@ -68,7 +68,12 @@ CASES = {
     "card-broadcast": Case("ddp", "outside", "link-stuck node2:mlx5_1", LARGE_LOST),
     "card-small": Case("small_calls", "outside", "link-stuck node2:mlx5_0", over_cards("drop,host=2,nic=0")),
     "path": Case("ddp", "outside", "link-stuck 1 2", over_cards("drop,hosts=1-2")),
-    "flight-recorder": Case("small_calls", "order", "deadlock 2", {"TORCH_NCCL_DEBUG_INFO_PIPE_FILE": "fr", "TORCH_FR_DUMP_TEMP_FILE": "dump_"}),
+    "flight-recorder": Case(
+        "small_calls",
+        "order",
+        "deadlock 2",
+        {"TORCH_NCCL_DEBUG_INFO_PIPE_FILE": "fr", "TORCH_FR_DUMP_TEMP_FILE": "dump_"},
+    ),
     "ras-only": Case("ddp", "absent", ABSENT, memory=False),
     "checkpoint": Case("ddp", "checkpoint", "healthy"),
     "evaluation": Case("ddp", "evaluation", "healthy"),
@@ -78,7 +83,9 @@ CASES = {
     "one-host-kernel": Case("ddp", "kernel", KERNEL, ONE_HOST),
     "one-host-kernel-waited": Case("ddp", "kernel-waited", KERNEL, ONE_HOST),
     "one-host-lost-writes": Case("ddp", "outside", "nccl-hang", ONE_HOST | LOST_WRITES),
-    "one-host-of-two": Case("ddp", "outside", "nccl-hang node1", {"RANKS_PER_HOST": "2"} | LOST_WRITES | over_cards("")),
+    "one-host-of-two": Case(
+        "ddp", "outside", "nccl-hang node1", {"RANKS_PER_HOST": "2"} | LOST_WRITES | over_cards("")
+    ),
 }
 
 
@@ -95,7 +102,14 @@ def job_of(case: Case, nccl: str) -> tuple[list[str], dict[str, str]]:
         settings |= {"NCCL_IB_MERGE_NICS": "0"} | ({} if nccl else {"NCCL_GIN_TYPE": "2"})
     spared = '[ "$RANK" -lt 2 ] && unset GPU_FAULT; '
     rank = ["sh", "-c", f'{spared}LD_PRELOAD="$LD_PRELOAD {" ".join(preload)}" exec {host} "$@"', "sh", *rank]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4", f"--master-port={port}", "--no-python"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=4",
+        f"--master-port={port}",
+        "--no-python",
+    ]
     if not case.torchrun:
         settings |= {"WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
         launcher = ["sh", "-c", 'for rank in 0 1 2 3; do RANK=$rank "$@" & done; wait', "sh"]
@@ -178,7 +192,10 @@ def measure(name: str, nccl: str, folder: Path) -> None:
 
 def leave_healthy(model: str, nccl: str, folder: Path, times: int) -> None:
     case = Case(model, "none", "healthy", ONE_HOST if nccl else {})
-    with running(*job_of(case, nccl), folder / "twin") as twin, running(*job_of(case, nccl), folder / "attached") as job:
+    with (
+        running(*job_of(case, nccl), folder / "twin") as twin,
+        running(*job_of(case, nccl), folder / "attached") as job,
+    ):
         await_file(folder / "attached/losses-3", job)
         await_file(folder / "twin/losses-3", twin)
         answers = [attach(job, folder) for _ in range(times)]
@@ -186,8 +203,11 @@ def leave_healthy(model: str, nccl: str, folder: Path, times: int) -> None:
     losses = [(folder / side / "losses-3").read_text().split()[:-1] for side in ("twin", "attached")]
     same = [one == other for one, other in zip(*losses, strict=False)]
     alarms = [answer for answer, _ in answers if answer != "healthy"]
-    print(f"{folder.name:<28} {times} attaches, at most {max(seconds for _, seconds in answers):.1f} s; alarms {alarms}; "
-          f"still running: {alive}; {sum(same)} of {len(same)} losses equal", flush=True)
+    print(
+        f"{folder.name:<28} {times} attaches, at most {max(seconds for _, seconds in answers):.1f} s; alarms {alarms}; "
+        f"still running: {alive}; {sum(same)} of {len(same)} losses equal",
+        flush=True,
+    )
 
 
 def main() -> None:
@@ -202,7 +222,9 @@ def main() -> None:
     with ThreadPoolExecutor(options.at_once) as pool:
         if options.healthy:
             models = zip(("ddp", "fsdp_tp", "pipeline", "graph"), itertools.cycle(libraries))
-            tasks = [pool.submit(leave_healthy, model, nccl, options.out / model, options.healthy) for model, nccl in models]
+            tasks = [
+                pool.submit(leave_healthy, model, nccl, options.out / model, options.healthy) for model, nccl in models
+            ]
         else:
             tasks = [
                 pool.submit(measure, name, nccl, options.out / f"{name}.{'given' if nccl else 'own'}")

@@ -42,7 +42,7 @@ ThreadStack readNativeThread(const ThreadDump& thread) {
 }
 
 template <size_t Count>
-bool holdsAny(std::string_view path, const std::array<std::string_view, Count>& parts) {
+bool pathHoldsAny(std::string_view path, const std::array<std::string_view, Count>& parts) {
   return std::ranges::any_of(parts, [&](std::string_view part) { return contains(path, part); });
 }
 
@@ -60,8 +60,8 @@ StackReading readStacks(const std::vector<ThreadDump>& threads, const std::vecto
     const std::optional<StackFrame> frame = parseFrame(text, StackTool::PySpy);
     if (!frame) continue;
     interpreted.add(*frame, {});
-    reading.slow_work |= holdsAny(frame->path, knowledge::kSlowWorkPaths);
-    if (reading.place.empty() && !frame->path.starts_with('<') && !holdsAny(frame->path, knowledge::kLibraryPaths))
+    reading.slow_work |= pathHoldsAny(frame->path, knowledge::kSlowWorkPaths);
+    if (reading.place.empty() && !frame->path.starts_with('<') && !pathHoldsAny(frame->path, knowledge::kLibraryPaths))
       reading.place = text;
   }
   if (reading.place.empty() && !python.empty()) reading.place = python.front();

@@ -42,7 +42,7 @@ std::string jobNameOf(const Environment& environment, int pid) {
     const bool loopback = master == "localhost" || master.starts_with("127.") || master == "::1";
     return fmt::format("{}:{}", loopback ? bootId() + network : master, *port);
   }
-  const std::string job = launch::jobTask(environment).job;
+  std::string job = launch::jobTask(environment).job;
   if (!job.empty()) return job;
   // A script that numbers its ranks by hand may start each through a wrapper.
   const int size = watchdog::launcherRankIn(environment).second;

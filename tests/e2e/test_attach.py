@@ -63,7 +63,9 @@ class Verdicts(AttachTest):
         run = self.ncclprobe("analyze", "--redact", "--out", "out", DATA / "attach/card-large")
         self.assertIn("node2", run.stdout)
         with tarfile.open(run.folder / "out/ncclprobe-report.tar.gz") as bundle:
-            self.assertFalse([one.name for one in bundle if one.isfile() and b"node2" in bundle.extractfile(one).read()])
+            self.assertFalse(
+                [one.name for one in bundle if one.isfile() and b"node2" in bundle.extractfile(one).read()]
+            )
 
     def test_a_frozen_rank(self):
         self.assert_blames(self.attach(self.start_job("frozen")), "rank-frozen", [2])
@@ -155,9 +157,16 @@ class Hosts(AttachTest):
 
     def test_ras_names_a_silent_rank_on_another_host(self):
         def answer():
-            ranks = [{"rank": rank, "host": "10.0.0.1", "pid": job.pids[rank], "collective_counts": {"AllReduce": 2}} for rank in (0, 1, 3)]
+            ranks = [
+                {"rank": rank, "host": "10.0.0.1", "pid": job.pids[rank], "collective_counts": {"AllReduce": 2}}
+                for rank in (0, 1, 3)
+            ]
             silent = {"rank": 2, "host": "10.0.0.2", "pid": 7, "nvml_dev": 0, "status": {"unresponsive": True}}
-            whole = {"communicators": [{"hash": "0x1f", "secondary_hash": "0x0:0x0", "size": 4, "ranks": ranks, "missing_ranks": [silent]}]}
+            whole = {
+                "communicators": [
+                    {"hash": "0x1f", "secondary_hash": "0x0:0x0", "size": 4, "ranks": ranks, "missing_ranks": [silent]}
+                ]
+            }
             return json.dumps(whole, indent=1).replace('"nvml_dev": 0,', '"nvml_dev": 0')  # As NCCL 2.28.9 writes it.
 
         job = self.start_job("card", self.serve_ras(answer))

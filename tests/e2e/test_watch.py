@@ -70,11 +70,15 @@ class VerdictTest(WatchTest):
 
     def test_the_report_shows_the_job_and_the_verdict_comes_last(self):
         shell, flag, script, job = ranks_of(ABSENT)
-        run = self.start_watch([shell, flag, "trap 'echo last words >&2; exit' TERM; " + script, job], "--out", "out", *KILL).finish()
+        run = self.start_watch(
+            [shell, flag, "trap 'echo last words >&2; exit' TERM; " + script, job], "--out", "out", *KILL
+        ).finish()
         self.assertIn("rank 2 never arrived", run.stderr.partition("last words")[2])
         self.assertEqual([rank["rank"] for rank in run.report["ranks"]], [0, 1, 2, 3])
         self.assertEqual(sorted(group["ranks"] for group in run.report["stacks"]), [[0, 1, 3], [2]])
-        self.assertEqual([rank["calls"][-1]["unfinished"] for rank in run.report["job"]["ranks"]], [True, True, False, True])
+        self.assertEqual(
+            [rank["calls"][-1]["unfinished"] for rank in run.report["job"]["ranks"]], [True, True, False, True]
+        )
         self.assertEqual((len(run.report["hosts"]), run.report["job"]["waits"][0]["awaited"]), (1, [2]))
         self.assertIn("evidence/script.json", run.report["files"])
 

@@ -6,8 +6,8 @@ import io
 import json
 import lzma
 import pickle
-import re
 import random
+import re
 import struct
 import tarfile
 
@@ -146,7 +146,12 @@ def nccl_memory():
 def ras_answer():
     ranks = [{"rank": rank, "host": "a", "pid": rank, "collective_counts": {"AllReduce": rank}} for rank in (0, 1)]
     missing = [{"rank": 2, "host": "b", "pid": 3, "status": {"considered_dead": True}}]
-    yield compact({"nccl_version": "2.28.9", "communicators": [{"hash": "0x1", "size": 3, "ranks": ranks, "missing_ranks": missing}]})
+    yield compact(
+        {
+            "nccl_version": "2.28.9",
+            "communicators": [{"hash": "0x1", "size": 3, "ranks": ranks, "missing_ranks": missing}],
+        }
+    )
 
 
 def script():
@@ -226,4 +231,10 @@ def messages():
 SEEDS = {
     make.__name__: make for make in (logs, worker_log, numbers, spec, dump_json, recording, script, report, archive)
 }
-SEEDS |= {"pickle": pickles, "frames": frames, "messages": messages, "nccl_memory": nccl_memory, "ras_answer": ras_answer}
+SEEDS |= {
+    "pickle": pickles,
+    "frames": frames,
+    "messages": messages,
+    "nccl_memory": nccl_memory,
+    "ras_answer": ras_answer,
+}

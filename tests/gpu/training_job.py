@@ -133,7 +133,7 @@ def pipeline():
 
     def step():
         optimizer.zero_grad()
-        schedule.step(*([batch] if RANK == 0 else []), target=batch if RANK == stages - 1 else None)
+        schedule.step(*([batch] if RANK == 0 else []), target=batch if stages - 1 == RANK else None)
         optimizer.step()
         return stage.submod[0].weight.sum()
 

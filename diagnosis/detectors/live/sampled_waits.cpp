@@ -73,12 +73,12 @@ void addNetworkWaits(const SampledJob& job, const Communicator& communicator, st
     Wait wait{{waiter->process}};
     if (awaited != nullptr) wait.awaited = {awaited->process};
     const std::string other = awaited != nullptr ? job.nameOf(wait.awaited) : "a rank that was not read";
-    const std::string own_name = job.nameOf(wait.waiters);
-    wait.text = fmt::format("{} waits {} {}, in its {}{}", own_name, own.send ? "to send to" : "for data from", other,
+    const std::string ownName = job.nameOf(wait.waiters);
+    wait.text = fmt::format("{} waits {} {}, in its {}{}", ownName, own.send ? "to send to" : "for data from", other,
                             name(own.function), job.within(communicator));
     if (!hasPartner) {
-      wait.call = !isTransfer(own.function) ? fmt::format("the {} that {} waits in", name(own.function), own_name)
-                                            : fmt::format("its {} {}", own.send ? "receive from" : "send to", own_name);
+      wait.call = !isTransfer(own.function) ? fmt::format("the {} that {} waits in", name(own.function), ownName)
+                                            : fmt::format("its {} {}", own.send ? "receive from" : "send to", ownName);
     }
     waits.push_back(std::move(wait));
   };

@@ -59,6 +59,8 @@ CASES = {
     "other-collective": Case("small_calls", "collective", DIFFER),
     "other-size": Case("small_calls", "size", DIFFER),
     "other-protocol": Case("small_calls", "protocol", DIFFER),
+    "out-of-data": Case("ddp", "out-of-data", DIFFER),
+    "in-gloo": Case("ddp", "gloo", ABSENT, {"GLOO_SOCKET_IFNAME": "lo"}),
     "other-order": Case("small_calls", "order", "deadlock 2"),
     "kernel-ddp": Case("ddp", "kernel", KERNEL),
     "kernel-fsdp-tp": Case("fsdp_tp", "kernel-waited", KERNEL),
@@ -67,6 +69,7 @@ CASES = {
     "card-large": Case("ddp_unsynced", "outside", "link-stuck node2:mlx5_1", LARGE_LOST),
     "card-broadcast": Case("ddp", "outside", "link-stuck node2:mlx5_1", LARGE_LOST),
     "card-small": Case("small_calls", "outside", "link-stuck node2:mlx5_0", over_cards("drop,host=2,nic=0")),
+    "mtu": Case("ddp_unsynced", "outside", "link-stuck 2", over_cards("drop,host=2,mtu=1024")),
     "path": Case("ddp", "outside", "link-stuck 1 2", over_cards("drop,hosts=1-2")),
     "flight-recorder": Case(
         "small_calls",

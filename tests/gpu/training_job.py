@@ -21,6 +21,7 @@ RANK = int(os.environ["RANK"])
 CULPRIT = 2
 FAULTY_STEP = 3
 WIDTH = 1024
+GROUPS = {}
 
 
 def load_next_batch():
@@ -61,6 +62,8 @@ FAULTS = {
     "assert": device_assert,
     "kernel": endless_kernel,
     "kernel-waited": endless_kernel_and_wait,
+    "out-of-data": dist.barrier,
+    "gloo": lambda: dist.barrier(GROUPS["gloo"]),
     "checkpoint": save_checkpoint,
     "evaluation": evaluate,
 }
@@ -202,6 +205,8 @@ def main():
     if (RANK, fault) == (CULPRIT, "protocol"):
         os.environ["NCCL_PROTO"] = "Simple"
     dist.init_process_group("nccl", device_id=torch.device("cuda:0"))
+    if fault == "gloo":
+        GROUPS["gloo"] = dist.new_group(backend="gloo")
     if fault in ("outside", "protocol"):
         Path("fault").touch()
     step = globals()[model]()

@@ -6,6 +6,8 @@
 #include "base/text.hpp"
 #include "diagnosis/detectors/live/wait_graph.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/setting_differences.hpp"
+#include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis::live {
 namespace {
@@ -16,6 +18,15 @@ constexpr size_t kMostWaitLines = 4;
 /// A rank that has been away for less than this may only be late.
 constexpr double kLongAbsence = 10;
 constexpr const char* kLookLonger = "ncclprobe attach --stall-timeout 60";
+
+/// Tells whether its GPU has done a part of an unfinished network operation, and so runs a kernel of NCCL's.
+bool hasBegunCall(const ProcessSample& sample) {
+  return std::ranges::any_of(sample.communicators, [](const CommunicatorSample& own) {
+    return std::ranges::any_of(own.operations, [&](const NetworkOperation& one) {
+      return (one.send ? one.sender : one.receiver) == own.rank && (one.send ? one.transmitted : one.done) > 0;
+    });
+  });
+}
 
 class Standstill {
  public:
@@ -239,6 +250,9 @@ class Standstill {
     const bool alone = std::ranges::none_of(stuck, [&](size_t one) { return sharesHost(job_[one]); });
     const bool behind = std::ranges::all_of(stuck, [&](size_t one) { return !missedCall(one).empty(); });
     if (!alone && !behind) return insideHosts(stuck);
+    Processes inCall = stuck;
+    std::erase_if(inCall, [&](size_t one) { return !hasBegunCall(job_[one]); });
+    if (!inCall.empty()) return insideHosts(inCall);
     Candidate finding = kernelOf(stuck);
     if (!alone)
       finding.caveat =
@@ -250,7 +264,7 @@ class Standstill {
     Candidate finding = explained({.id = "nccl-hang"_cause}, some);
     finding.ranks.clear();
     finding.title = fmt::format(
-        "the job hangs inside {}: its ranks have made the same calls, and none of them waits for the network",
+        "the job hangs inside {}: its ranks have made the call, and it is not the network that they wait for",
         describeList(finding.hosts));
     finding.fix = "suspect the transport between its GPUs, and test it once the job has ended";
     finding.caveat =
@@ -356,6 +370,16 @@ class Standstill {
   WaitGraph graph_;
 };
 
+void addSettingDifferences(const SampledJob& job, Candidate& finding) {
+  std::vector<RankFacts> ranks;
+  for (const size_t one : job.where([&](size_t process) { return job.ranks[process] >= 0 && !job[process].remote; }))
+    ranks.push_back({job.ranks[one], job[one].host, 0, job[one].settings});
+  for (const SettingDifference& difference :
+       ranks.empty() ? std::vector<SettingDifference>() : differingSettings(ranks))
+    finding.evidence.insert(finding.evidence.begin(), fmt::format("{} must be the same on all ranks, and differs on {}",
+                                                                  difference.key, describeRanks(difference.odd_ranks)));
+}
+
 }  // namespace
 
 Candidates standstills(const Evidence& evidence) {
@@ -373,6 +397,7 @@ Candidates standstills(const Evidence& evidence) {
     if (jobs.size() > 1)
       answer->evidence.push_back(fmt::format("this is the job of process {} on {}, one of {} that were found",
                                              job[0].pid, job[0].host, jobs.size()));
+    if (answer->id == "nccl-hang"_cause) addSettingDifferences(job, *answer);
     answer->basis = Basis::CallRecords;
     found.push_back(std::move(*answer));
   }

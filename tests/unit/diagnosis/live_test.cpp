@@ -95,6 +95,13 @@ TEST(LiveJob, ALongKernelOrInitIsNoAlarm) {
   EXPECT_EQ(verdictOn(job), "untested nccl-hang");
 }
 
+TEST(LiveJob, AHangNamesTheSettingsThatDiffer) {
+  std::vector job{sampled(0, 3, 5, kOnGpu), sampled(1, 3, 5, kOnGpu), sampled(2, 3, 5, kOnGpu)};
+  job[1].settings = {{"NCCL_PROTO", "Simple"}};
+  EXPECT_EQ(diagnose({.calls = JobCalls{.samples = job, .attached = true}}).findings.at(0).evidence.at(0),
+            "NCCL_PROTO must be the same on all ranks, and differs on rank 1");
+}
+
 TEST(LiveJob, APortThatIsDownTellsTheEndsOfOneLinkApart) {
   std::vector job{sampled(0, 2, 5, kOnGpu), sampled(1, 2, 5, kOnGpu)};
   job[1].host = "b";

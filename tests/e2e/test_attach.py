@@ -1,5 +1,6 @@
 """`attach` on stand-ins for a job, and `analyze` on samples that it took of real PyTorch jobs."""
 
+import itertools
 import json
 import os
 import random
@@ -172,6 +173,20 @@ class Hosts(AttachTest):
         job = self.start_job("card", self.serve_ras(answer))
         run = self.ncclprobe("attach", *QUICK, *job.pids[:2], job.pids[3])
         self.assert_blames(run, "rank-frozen", [2], "does not answer", "10.0.0.2")
+
+    def test_ras_in_text_names_a_rank_that_stays_behind(self):
+        def answer():
+            return (
+                "#0-0 (1f) MISMATCH\n  Communicator ranks have different AllReduce operation counts\n"
+                f"  3 ranks have launched up to operation {next(counts)}\n"
+                f"  Rank 2 has launched up to operation 1 -- GPU 2 managed by process {job.pids[2]} on node 192.0.2.1\n"
+            )
+
+        job = self.start_job("damaged", self.serve_ras(answer))
+        counts = itertools.repeat(2)
+        self.assert_blames(self.attach(job), "rank-absent", [2])
+        counts = itertools.count(2)
+        self.assert_verdict(self.attach(job), "untested")
 
 
 class Usage(AttachTest):

@@ -135,12 +135,9 @@ def recording():
 
 
 def nccl_memory():
-    """The table at 256 has one communicator. A byte that is seldom 0 would make every list endless."""
-    for seed in range(200):
-        chance = random.Random(seed)
-        memory = bytearray(chance.choice([0, 0, 1, 2, 2, chance.randrange(200)]) for _ in range(256))
-        memory[101:103] = [0, 4]
-        yield bytes(memory) + struct.pack("<QQ16sQ", 288, 1, b"mlx5_0", 100)
+    yield bytes(320)
+    for place in range(128):
+        yield bytes(place) + bytes([random.Random(place).choice([1, 2, 8, 128])]) + bytes(319 - place)
 
 
 def ras_answer():

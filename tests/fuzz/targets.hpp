@@ -16,7 +16,7 @@ void fuzzDumps(std::string_view input);
 void fuzzRecording(std::string_view input);
 void fuzzScript(std::string_view input);
 
-/// The memory of a process, from address 0.
+/// The bits in which the memory of a process differs from a sound one.
 void fuzzNcclMemory(std::string_view input);
 void fuzzRasAnswer(std::string_view input);
 

@@ -24,6 +24,11 @@ bool JobCalls::sawNccl() const {
          std::ranges::any_of(samples, [](const ProcessSample& one) { return !one.communicators.empty(); });
 }
 
+std::string JobCalls::rasAnswer() const {
+  const auto answered = std::ranges::find_if(hosts, [](const HostSample& host) { return !host.ras.empty(); });
+  return answered == hosts.end() ? "" : answered->ras;
+}
+
 uint64_t extendHash(uint64_t hash, const Call& call) {
   return extendHash(hash, static_cast<int>(call.function), call.count.value_or(UINT64_MAX),
                     call.type ? static_cast<int>(*call.type) : -1,

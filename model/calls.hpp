@@ -97,6 +97,8 @@ struct JobCalls {
 
   /// Tells whether any process was seen to have a communicator.
   [[nodiscard]] bool sawNccl() const;
+  /// Gives the first answer of RAS that a host has kept, or nothing.
+  [[nodiscard]] std::string rasAnswer() const;
 };
 
 }  // namespace ncclprobe

@@ -12,6 +12,10 @@ uint64_t CommunicatorSample::allLaunched() const {
   return all;
 }
 
+bool ProcessSample::createsCommunicator() const {
+  return std::ranges::any_of(communicators, &CommunicatorSample::starting);
+}
+
 std::vector<ProcessSample> distinctRanks(std::vector<ProcessSample> samples) {
   // Of two reports of one rank, the one from its own host is the better.
   std::ranges::stable_sort(samples, {},
@@ -72,6 +76,7 @@ std::vector<std::vector<const ProcessSample*>> groupByJob(const std::vector<Proc
     if (added) groups.emplace_back();
     groups[number->second].push_back(&samples[index]);
   }
+  std::ranges::stable_sort(groups, std::greater(), [](const auto& group) { return group.size(); });
   return groups;
 }
 

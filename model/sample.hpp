@@ -96,6 +96,8 @@ struct ProcessSample {
   bool slow_work = false;                 ///< The stacks show code that handles a checkpoint, or a compiler.
   std::string dump_file;                  ///< The dump that PyTorch's Flight Recorder wrote when it was asked.
   std::vector<std::string> unseen;        ///< Sentences that say what could not be read, and how to get it.
+
+  [[nodiscard]] bool createsCommunicator() const;
 };
 
 struct GpuActivity {
@@ -129,7 +131,7 @@ std::vector<ProcessSample> distinctRanks(std::vector<ProcessSample> samples);
 /// Gives each process's rank in its job, or -1. The processes must be those of one job.
 std::vector<int> jobRanks(const std::vector<const ProcessSample*>& samples);
 
-/// Groups the processes that share a communicator or a launcher.
+/// Groups the processes that share a communicator or a launcher. The largest group comes first.
 std::vector<std::vector<const ProcessSample*>> groupByJob(const std::vector<ProcessSample>& samples);
 
 }  // namespace ncclprobe

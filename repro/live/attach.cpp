@@ -79,10 +79,10 @@ void addDumps(JobCalls& job) {
 
 /// Before NCCL 2.28.7, RAS answers only in text, which the readers of logs know.
 void addRasText(Evidence& evidence, const JobCalls& job) {
-  const auto answered = std::ranges::find_if(job.hosts, [](const HostSample& host) { return !host.ras.empty(); });
-  if (job.sawNccl() || answered == job.hosts.end()) return;
+  const std::string answer = job.rasAnswer();
+  if (job.sawNccl() || answer.empty()) return;
   evidence::LogScanner scanner;
-  scanner.read("ras.txt", answered->ras);
+  scanner.read("ras.txt", answer);
   evidence.logs = scanner.finish();
 }
 

@@ -1,7 +1,6 @@
 #include "repro/live/job_facts.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "base/error.hpp"
 #include "diagnosis/diagnosis.hpp"
@@ -43,7 +42,7 @@ void addSampledRanks(Evidence& evidence, const JobCalls& job) {
   constexpr size_t kMostGroups = 48;
   const auto jobs = groupByJob(job.samples);
   if (jobs.empty()) return;
-  const auto& samples = *std::ranges::max_element(jobs, {}, [](const auto& group) { return group.size(); });
+  const auto& samples = jobs.front();
   const std::vector<int> ranks = jobRanks(samples);
   std::map<std::string, const HostFacts*> hosts;
   for (const HostSample& host : job.hosts) hosts.try_emplace(host.facts.name, &host.facts);
@@ -63,6 +62,13 @@ void addSampledRanks(Evidence& evidence, const JobCalls& job) {
   evidence.stacks.resize(std::min(evidence.stacks.size(), kMostGroups));
 }
 
+/// A job that ended at once has records, but no samples.
+void addRecordedRanks(std::vector<RankFacts>& ranks, const JobActivity& job) {
+  for (const RankActivity& one : job.ranks) {
+    if (one.rank >= 0 && findRank(ranks, one.rank) == nullptr) ranks.push_back({one.rank, one.host});
+  }
+}
+
 }  // namespace
 
 void addJobFacts(Report& report) {
@@ -70,14 +76,11 @@ void addJobFacts(Report& report) {
   if (!evidence.calls || !(evidence.job = diagnosis::describeJob(evidence, report.verdict))) return;
   const JobCalls& job = *evidence.calls;
   addSampledRanks(evidence, job);
-  for (const RankActivity& one : evidence.ranks.empty() ? evidence.job->ranks : std::vector<RankActivity>()) {
-    if (one.rank >= 0 && findRank(evidence.ranks, one.rank) == nullptr) evidence.ranks.push_back({one.rank, one.host});
-  }
-  const auto answered = std::ranges::find_if(job.hosts, [](const HostSample& host) { return !host.ras.empty(); });
-  if (answered != job.hosts.end()) evidence.attachments.push_back({"ras.txt", answered->ras});
+  if (evidence.ranks.empty()) addRecordedRanks(evidence.ranks, *evidence.job);
+  if (const std::string answer = job.rasAnswer(); !answer.empty()) evidence.attachments.push_back({"ras.txt", answer});
   if (report.verdict.status != Status::Failed) return;
   try {
-    const Script script = cutScript(withRecords(job)).script;
+    const Script script = cutJob(job).script;
     if (!script.calls.empty()) evidence.attachments.push_back({kScriptFile, scriptText(script)});
   } catch (const Error&) {
     return;  // `replay` says why, if it is given the folder.

@@ -9,14 +9,14 @@
 
 namespace ncclprobe::repro {
 
-JobCalls withRecords(JobCalls job) {
+Cut cutJob(const JobCalls& job) {
   const auto groups = groupByJob(job.samples);
-  if (!job.attached || groups.empty()) return job;
-  const auto& samples = *std::ranges::max_element(groups, {}, [](const auto& group) { return group.size(); });
+  if (!job.attached || groups.empty()) return cutScript(job);
+  const auto& samples = groups.front();
   const std::vector<int> ranks = jobRanks(samples);
-  job.processes.clear();
+  JobCalls remembered;
   for (size_t index = 0; index < samples.size(); ++index) {
-    ProcessCalls& process = job.processes.emplace_back(ProcessCalls{.rank = ranks[index]});
+    ProcessCalls& process = remembered.processes.emplace_back(ProcessCalls{.rank = ranks[index]});
     // The order of calls across communicators is not known, so all ranks are given the same.
     std::vector<CommunicatorSample> communicators = samples[index]->communicators;
     std::ranges::sort(communicators, {}, &CommunicatorSample::id);
@@ -28,11 +28,11 @@ JobCalls withRecords(JobCalls job) {
       process.memberships.push_back({.id = own.id, .rank = own.rank, .size = own.size, .issued = own.allLaunched()});
     }
   }
-  return job;
+  return cutScript(remembered);
 }
 
 ReplaySource sourceOf(const JobCalls& job) {
-  Cut cut = cutScript(withRecords(job));
+  Cut cut = cutJob(job);
   ReplaySource source{std::move(cut.script), {.left_out = std::move(cut.left_out)}};
   for (const Finding& finding : diagnosis::diagnose({.calls = job}).findings) {
     if (finding.severity != Severity::Error || finding.scope != Scope::Application ||

@@ -16,8 +16,8 @@ struct Cut {
 /// only if all of them made it alike. Throws ErrorKind::Input if the job's ranks cannot be told.
 Cut cutScript(const JobCalls& job);
 
-/// Gives the job with records of its calls. Where `attach` saw it, they are the last collectives that NCCL remembered.
-JobCalls withRecords(JobCalls job);
+/// Does the same for any job. Of one that `attach` saw, it takes the last collectives that NCCL remembered.
+Cut cutJob(const JobCalls& job);
 
 struct ReplaySource {
   Script script;

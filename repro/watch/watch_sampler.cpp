@@ -50,9 +50,7 @@ Samples sampleUnrecorded(SampleRequest request, Seconds initDeadline, int root,
   const Samples glance = sampleHost({request.sampler, request.pids, Seconds(0), Depth::Counters, false, false});
   if (std::ranges::none_of(glance.processes, isUnrecorded)) return {};
   Samples samples = sampleHost(request);
-  const auto starts = [](const ProcessSample& one) {
-    return !one.moved && std::ranges::any_of(one.communicators, &CommunicatorSample::starting);
-  };
+  const auto starts = [](const ProcessSample& one) { return !one.moved && one.createsCommunicator(); };
   if (initDeadline > request.window && std::ranges::any_of(samples.processes, starts)) {
     request.window = std::max(initDeadline - request.window, kLongestWindow);
     samples = sampleHost(request);

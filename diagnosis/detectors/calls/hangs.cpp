@@ -304,6 +304,36 @@ bool saysMore(const Candidate& sampled, const Candidate& recorded) {
          sampled.confidence != Confidence::Suspect;
 }
 
+bool leadsWithUnexplainedHang(const Candidates& found) {
+  return !found.empty() && found.front().id == "nccl-hang"_cause;
+}
+
+/// The samples decide, unless Flight Recorder's dumps explain a hang that they cannot.
+Candidates judgeAttached(const Evidence& evidence, const Answer& recorded) {
+  Candidates found = live::standstills(evidence);
+  if (recorded && recorded->id != "nccl-hang"_cause && leadsWithUnexplainedHang(found) &&
+      found.front().severity == Severity::Error)
+    found.front() = *recorded;
+  return found;
+}
+
+/// The records decide, unless the samples say more.
+Candidates judgeWatched(const Evidence& evidence, Answer recorded) {
+  // `watch` looks before its deadline too. What it saw then explains a hang, but does not make one.
+  if (!recorded && !evidence.calls->alarmed) return {};
+  Candidates found = live::standstills(evidence);
+  std::erase_if(found, [](const Candidate& one) { return one.untested; });
+  if (recorded && recorded->id == "nccl-hang"_cause && leadsWithUnexplainedHang(found) &&
+      !found.front().hosts.empty()) {
+    recorded->hosts = found.front().hosts;
+    recorded->evidence.insert(recorded->evidence.begin(), found.front().title);
+  }
+  if (recorded && (found.empty() || !saysMore(found.front(), *recorded))) found = {*recorded};
+  if (leadsWithUnexplainedHang(found))
+    std::ranges::move(live::unseenInSamples(evidence), std::back_inserter(found.front().evidence));
+  return found;
+}
+
 }  // namespace
 
 bool waitsForFiles(const Evidence& evidence) {
@@ -319,24 +349,8 @@ bool waitsForFiles(const Evidence& evidence) {
 
 Candidates hang(const Evidence& evidence) {
   if (!evidence.calls) return {};
-  Candidates found = live::standstills(evidence);
-  Answer recorded = waitsForFiles(evidence) ? std::nullopt : judgeRecords(evidence);
-  if (!evidence.calls->attached) {
-    // `watch` looks before its deadline too. What it saw then explains a hang, but does not make one.
-    const bool counts = recorded || evidence.calls->alarmed;
-    std::erase_if(found, [&](const Candidate& one) { return !counts || one.untested; });
-    if (recorded && !found.empty() && recorded->id == "nccl-hang"_cause && found.front().id == recorded->id &&
-        !found.front().hosts.empty()) {
-      recorded->hosts = found.front().hosts;
-      recorded->evidence.insert(recorded->evidence.begin(), found.front().title);
-    }
-    if (recorded && (found.empty() || !saysMore(found.front(), *recorded))) found = {*recorded};
-    if (!found.empty() && found.front().id == "nccl-hang"_cause)
-      std::ranges::move(live::unseenInSamples(evidence), std::back_inserter(found.front().evidence));
-  } else if (recorded && !found.empty() && found.front().severity == Severity::Error &&
-             found.front().id == "nccl-hang"_cause && recorded->id != "nccl-hang"_cause) {
-    found.front() = *recorded;
-  }
+  const Answer recorded = waitsForFiles(evidence) ? std::nullopt : judgeRecords(evidence);
+  Candidates found = evidence.calls->attached ? judgeAttached(evidence, recorded) : judgeWatched(evidence, recorded);
   for (Candidate& verdict : found) {
     // After a mismatch, a hang or a death is its consequence.
     verdict.ruled_out_by = {"collective-mismatch"};

@@ -128,7 +128,7 @@ std::string Job::nameOf(const std::vector<size_t>& some) const {
   const std::vector<int> ranks = ranksOf(some);
   if (!ranks.empty() || some.empty()) return describeRanks(ranks);
   const ProcessCalls& record = *processes[some.front()].record;
-  return fmt::format("process {} on {}{}", record.pid, record.host, some.size() > 1 ? " and others" : "");
+  return describeProcesses(some.size(), record.pid, record.host);
 }
 
 std::string Job::where(const Communicator& communicator) const {
@@ -160,6 +160,10 @@ std::vector<int> sortedSet(std::vector<int> numbers) {
   std::ranges::sort(numbers);
   numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
   return numbers;
+}
+
+std::string describeProcesses(size_t count, int pid, const std::string& host) {
+  return fmt::format("process {} on {}{}", pid, host, count > 1 ? " and others" : "");
 }
 
 std::string withNote(const Call& call) {

@@ -78,6 +78,8 @@ struct Job {
 std::vector<Job> jobsOf(const Evidence& evidence);
 
 std::vector<int> sortedSet(std::vector<int> numbers);
+/// Names so many processes by the first of them, for when no rank is known.
+std::string describeProcesses(size_t count, int pid, const std::string& host);
 /// Describes the call, with what its source adds.
 std::string withNote(const Call& call);
 /// Whether no rank can finish it before all have begun.

@@ -53,7 +53,7 @@ std::string SampledJob::nameOf(const Processes& some) const {
   const std::vector<int> numbers = ranksOf(some);
   if (!numbers.empty() || some.empty()) return describeRanks(numbers);
   const ProcessSample& first = *processes[some.front()];
-  return fmt::format("process {} on {}{}", first.pid, first.host, some.size() > 1 ? " and others" : "");
+  return calls::describeProcesses(some.size(), first.pid, first.host);
 }
 
 std::string SampledJob::withVerb(const Processes& some, std::string_view one, std::string_view several) const {
@@ -86,7 +86,6 @@ std::vector<SampledJob> sampledJobsOf(const Evidence& evidence) {
   if (!evidence.calls) return jobs;
   for (auto& group : groupByJob(evidence.calls->samples))
     jobs.push_back(joinSamples(std::move(group), *evidence.calls));
-  std::ranges::stable_sort(jobs, std::greater(), [](const SampledJob& job) { return job.processes.size(); });
   return jobs;
 }
 

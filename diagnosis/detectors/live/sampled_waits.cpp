@@ -51,11 +51,9 @@ class ReceiveFilter {
     const auto [first, last] = sends_.equal_range({receiver.own->node, receive.number});
     return std::none_of(first, last, [&](const auto& entry) {
       const NetworkOperation& send = *entry.second;
-      if (send.ready) return false;
-      const bool untouched = send.transmitted == 0;
-      if (send.channel != receive.channel) return false;
+      if (send.ready || send.channel != receive.channel) return false;
       // A ring's host can send what it has received, and a tree gets back only what it has sent upwards.
-      if (send.begins_call) return untouched || send.transmitted < receive.received;
+      if (send.begins_call) return send.transmitted == 0 || send.transmitted < receive.received;
       return receive.follows_send && send.receiver == receive.sender && send.transmitted <= receive.received;
     });
   }

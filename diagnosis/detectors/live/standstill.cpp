@@ -145,7 +145,7 @@ class Standstill {
     Processes ends = graph_.roots();
     if (ends.empty()) ends = graph_.blocked();
     const auto works = [&](size_t one) { return !workOf(job_, one).empty(); };
-    if (ends.empty() || !std::ranges::all_of(ends, works)) return std::nullopt;
+    if (!std::ranges::all_of(ends, works)) return std::nullopt;
     const std::string title = fmt::format("{}, and {} {}{}", job_.withVerb(graph_.blocked(), "waits", "wait"),
                                           job_.nameOf({ends.front()}), workOf(job_, ends.front()), at(ends.front()));
     const auto progresses = [&](size_t one) { return job_[one].moved || usesFiles(job_[one]); };
@@ -322,17 +322,14 @@ class Standstill {
       return undecided(
           "nccl-hang",
           describeBlocked(graph_.blocked()) + ", and without NCCL's counters nothing shows whether that is a hang", {});
-    const auto starts = [&](size_t one) {
-      return std::ranges::any_of(job_[one].communicators, &CommunicatorSample::starting);
-    };
+    const auto starts = [&](size_t one) { return job_[one].createsCommunicator(); };
     if (!job_.long_enough && std::ranges::all_of(graph_.blocked(), starts))
       return undecided(
           "nccl-hang",
           job_.withVerb(graph_.blocked(), "is", "are") + " creating a communicator, which can take a while", {});
     const auto inside = [&](size_t one) {
       const ProcessSample& own = job_[one];
-      return own.memory_read && !own.communicators.empty() && sharesHost(job_[one]) &&
-             std::ranges::none_of(own.communicators, &CommunicatorSample::starting);
+      return own.memory_read && !own.communicators.empty() && sharesHost(job_[one]) && !own.createsCommunicator();
     };
     if (graph_.waits().empty() && std::ranges::all_of(graph_.blocked(), inside)) return insideHosts(graph_.blocked());
     Candidate finding{.id = "nccl-hang"_cause,
@@ -406,10 +403,11 @@ Candidates standstills(const Evidence& evidence) {
 
 std::vector<int> awaitedFileUsers(const Evidence& evidence) {
   const std::vector<SampledJob> jobs = sampledJobsOf(evidence);
-  if (jobs.empty() || std::ranges::count(standstills(evidence), Severity::Error, &Candidate::severity) > 0) return {};
+  if (jobs.empty()) return {};
   const SampledJob& job = jobs.front();
   Processes users = WaitGraph(job).roots();
   std::erase_if(users, [&](size_t one) { return !usesFiles(job[one]) || showsWait(job[one]); });
+  if (users.empty() || std::ranges::count(standstills(evidence), Severity::Error, &Candidate::severity) > 0) return {};
   return job.ranksOf(users);
 }
 

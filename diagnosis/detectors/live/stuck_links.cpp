@@ -12,7 +12,7 @@ namespace {
 struct LinkEnd {
   std::optional<size_t> process;  ///< It is empty for a rank that was not read.
   Nic card;
-  int node = -1;
+  int node = -1;  ///< Where both ends have one host name, this is the process, which then stands for the host.
 
   [[nodiscard]] auto place() const { return std::tuple(card.host, node, card.device); }
 };
@@ -41,8 +41,7 @@ std::string faultOf(const Connection& connection) {
 
 LinkEnd endOf(const SampledJob& job, const Member* member, const NetworkOperation* operation) {
   if (member == nullptr) return {};
-  return {
-      member->process, {job[member->process].host, operation == nullptr ? "" : operation->device}, member->own->node};
+  return {member->process, {job[member->process].host, operation == nullptr ? "" : operation->device}};
 }
 
 std::string describeEnd(const SampledJob& job, const LinkEnd& end) {
@@ -60,7 +59,6 @@ std::vector<StuckLink> findStuckLinks(const SampledJob& job) {
       if (fault.empty()) continue;
       StuckLink link{
           {endOf(job, connection.sender, connection.send), endOf(job, connection.receiver, connection.receive)}};
-      // NCCL numbers the hosts anew in each communicator. The numbers matter only where hosts share a name.
       for (LinkEnd& end : link.ends)
         end.node =
             link.ends[0].card.host == link.ends[1].card.host && end.process ? static_cast<int>(*end.process) : -1;

@@ -25,9 +25,7 @@ bool gpuWorks(const SampledJob& job, const ProcessSample& own) {
 
 }  // namespace
 
-bool showsWait(const ProcessSample& sample) {
-  return sample.doing > Doing::Other || std::ranges::any_of(sample.communicators, &CommunicatorSample::starting);
-}
+bool showsWait(const ProcessSample& sample) { return sample.doing > Doing::Other || sample.createsCommunicator(); }
 
 bool sharesHost(const ProcessSample& sample) {
   return sample.communicators.empty() ||

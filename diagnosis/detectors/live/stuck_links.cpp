@@ -129,6 +129,7 @@ std::optional<Candidate> stuckLinks(const SampledJob& job) {
   if (links.empty()) return std::nullopt;
   Candidate finding{.id = "link-stuck"_cause};
   std::optional<LinkEnd> card = sharedEnd(links, true);
+  const bool shared = card.has_value();
   std::set<Nic> cards;
   std::vector<std::string> ports;
   for (const StuckLink& link : links) {
@@ -156,12 +157,11 @@ std::optional<Candidate> stuckLinks(const SampledJob& job) {
   job.blame(finding, blamed);
   const std::string count = counted(links.size(), "link");
   if (card) {
-    finding.title =
-        fmt::format("network card {} passes no data: it is on {}", describeNic(card->card),
-                    links.size() == 1 ? "the stuck link" : fmt::format("each of {} stuck links", links.size()));
+    finding.title = fmt::format("data is stuck at network card {}: {}", describeNic(card->card),
+                                shared ? fmt::format("all {} stuck links use it", links.size()) : "its port is down");
     for (const std::string& device : split(card->card.device, '+')) finding.nics.push_back({card->card.host, device});
   } else if (culprit) {
-    finding.title = fmt::format("the network passes no data to or from {}: it is on each of {} stuck links",
+    finding.title = fmt::format("data is stuck on its way to or from {}: all {} stuck links end there",
                                 culprit->card.host, links.size());
   } else {
     finding.title = fmt::format("{} stuck{} from {} to {}", links.size() == 1 ? "the link is" : count + " are",

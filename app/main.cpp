@@ -21,6 +21,7 @@ std::map<std::string, int (*)(const Arguments&)> allCommands() {
       {"watch", watchCommand},      {"replay", replayCommand},
       {kWorkerRole, workerCommand}, {kUnwinderRole, unwinderCommand},
       {"attach", attachCommand},    {kSamplerRole, samplerCommand},
+      {"bisect", bisectCommand},    {kKeeperRole, keeperCommand},
   };
 }
 

@@ -213,6 +213,7 @@ Examples:
   ncclprobe analyze job.log                        diagnose a log that you already have
   ncclprobe attach                                 explain a job that is hanging right now
   ncclprobe watch -- torchrun train.py             run a job, and explain its hang
+  ncclprobe bisect -- torchrun train.py            find the setting with which a job no longer hangs
   ncclprobe diff good/ bad/                        what changed between two reports
 
 Options (defaults in brackets):

@@ -10,7 +10,6 @@
 #include "watchdog/job.hpp"
 
 namespace ncclprobe::app {
-namespace {
 
 /// Without a profiler plugin of its own name, NCCL takes the one in its network plugin.
 bool hasProfilerPlugin() {
@@ -18,8 +17,6 @@ bool hasProfilerPlugin() {
   const Descriptor network = machine.files.open(inventory::inspectProcess(machine).net_plugin.value_or(""));
   return inventory::namesProfilerPlugin(machine) || (network && watchdog::definesSymbol(network, "ncclProfiler_v"));
 }
-
-}  // namespace
 
 int watchCommand(const Arguments& arguments) {
   constexpr const char* kUsage = R"(Usage: ncclprobe watch [OPTION]... -- COMMAND [ARGUMENT]...
@@ -48,7 +45,7 @@ Signals, input, output and the exit code pass through. Verdicts go to standard e
   options.command.assign(divider + 1, arguments.end());
   options.folder = output.folder;
   options.overwrite = output.overwrite;
-  options.recorder_library = ownLibrary("recorder/libncclprobe-recorder.so");
+  options.recorder_library = ownLibrary(kRecorderLibrary);
   options.has_own_profiler = hasProfilerPlugin();
   options.sampler = {ownExecutable(), kSamplerRole};
 

@@ -28,7 +28,8 @@ bool isOffered(const std::string& library, const Arguments& arguments, const std
   };
   return isIt(arguments.at(0)) || std::any_of(arguments.begin() + 2, arguments.end(), isIt) ||
          std::ranges::any_of(
-             inventory::ncclCopies(machineToRead(python).value_or(inventory::Machine{.python = python})), isIt);
+             inventory::ncclCopies(machineToRead(python).value_or(inventory::Machine{.python = python})), isIt,
+             &Library::path);
 }
 
 }  // namespace

@@ -99,6 +99,8 @@ inline Candidate warning(std::string title, std::vector<std::string> evidence = 
 
 /// Each file of detectors ends in a list of them. The order of the lists, and within them, means nothing.
 Detectors allDetectors();
+/// The evidence of `bisect` goes to these alone.
+Detectors commandDetectors();
 
 Detectors callDetectors();
 Detectors comparisonDetectors();

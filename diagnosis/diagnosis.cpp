@@ -1,5 +1,7 @@
 #include "diagnosis/diagnosis.hpp"
 
+#include <algorithm>
+
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/calls/job.hpp"
 #include "diagnosis/detectors/host/startup.hpp"
@@ -22,9 +24,16 @@ Detectors allDetectors() {
   return all;
 }
 
-Verdict diagnose(const Evidence& evidence) { return resolve(evidence, allDetectors()); }
+Verdict diagnose(const Evidence& evidence) {
+  return resolve(evidence, evidence.command ? commandDetectors() : allDetectors());
+}
 
-bool waitsForFiles(const Evidence& evidence) { return calls::waitsForFiles(evidence); }
+bool showsHang(const Report& report) {
+  const std::optional<JobCalls>& job = report.evidence.calls;
+  if (!job || calls::waitsForFiles(report.evidence)) return false;
+  return std::ranges::any_of(job->processes, &ProcessCalls::stalled) ||
+         (job->alarmed && report.verdict.status == Status::Failed);
+}
 
 bool mayUseGpus(const Evidence& evidence) { return readyForTests(evidence); }
 

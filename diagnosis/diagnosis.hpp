@@ -10,8 +10,9 @@ Verdict diagnose(const Evidence& evidence);
 /// Says what the ranks of a watched or attached job were doing. It is empty for other evidence.
 std::optional<JobActivity> describeJob(const Evidence& evidence, const Verdict& verdict);
 
-/// Tells whether the only ranks that hold a sampled job up are reading or writing files, as for a checkpoint.
-bool waitsForFiles(const Evidence& evidence);
+/// Tells whether a watched job hangs. It does not while the ranks that hold it up are busy with files, as for a
+/// checkpoint.
+bool showsHang(const Report& report);
 
 /// Says, after the first half of preflight, whether every rank has a GPU that it may compute on.
 bool mayUseGpus(const Evidence& evidence);

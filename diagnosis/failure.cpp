@@ -102,17 +102,40 @@ std::vector<std::string> describeFailure(const Incident& incident, const Trial* 
   return lines;
 }
 
+Tally unchangedRuns(const Evidence& evidence) {
+  Tally runs;
+  const Trial* failure = evidence.firstFailure();
+  for (const Trial& trial : evidence.trials) {
+    const TrialSpec& spec = trial.spec;
+    if (failure == nullptr || !spec.change.empty() || spec.ranks != failure->spec.ranks ||
+        spec.workload != failure->spec.workload)
+      continue;
+    runs.runs += trial.outcome == failure->outcome || trial.outcome == Outcome::Pass ? 1 : 0;
+    runs.failures += trial.outcome == failure->outcome ? 1 : 0;
+  }
+  return runs;
+}
+
+std::string describeRuns(const Evidence& evidence) {
+  const Tally unchanged = unchangedRuns(evidence);
+  std::string text = fmt::format("unchanged, it failed {} of {}", unchanged.failures, counted(unchanged.runs, "run"));
+  if (const Workaround* cure = workaroundOf(evidence))
+    text += fmt::format("; with {}, 0 of {}", describe(cure->change), cure->passes);
+  return text;
+}
+
 std::vector<std::string> describeFailureAndCure(const Evidence& evidence) {
   const Trial* failure = evidence.firstFailure();
   if (failure == nullptr) return {};
+  if (evidence.command && !evidence.command->faults.empty()) {
+    const Finding& fault = evidence.command->faults.front();
+    std::vector<std::string> lines{describeRuns(evidence), fault.title};
+    lines.insert(lines.end(), fault.evidence.begin(), fault.evidence.end());
+    return lines;
+  }
   std::vector<std::string> lines = describeFailure(*failure->incident, failure);
   if (!evidence.search) return lines;
-  const Tally& unchanged = evidence.search->unchanged;
-  std::string tally = fmt::format("unchanged, it failed {} of {}", unchanged.failures, counted(unchanged.runs, "run"));
-  if (const auto& workaround = evidence.search->workaround) {
-    tally += fmt::format("; with {}, 0 of {}", describe(workaround->change), workaround->passes);
-  }
-  lines.insert(lines.begin() + 1, tally);
+  lines.insert(lines.begin() + 1, describeRuns(evidence));
   for (const Trial& trial : evidence.trials) {
     if (trial.spec.purpose != Purpose::Unmask || trial.warnings.empty()) continue;
     lines.insert(lines.begin() + 1, "with shorter NCCL timeouts, " + quote(trial.warnings.front()));

@@ -48,4 +48,9 @@ std::vector<std::string> describeFailureAndCure(const Evidence& evidence);
 /// Gives "3 elements wrong, the first at offset 64: expected 1, found 0"
 std::string describe(const Mismatch& mismatch);
 
+/// Counts the runs of the first failure's own set-up that passed or failed alike.
+Tally unchangedRuns(const Evidence& evidence);
+/// "unchanged, it failed 3 of 3 runs; with NCCL_P2P_DISABLE=1, 0 of 12"
+std::string describeRuns(const Evidence& evidence);
+
 }  // namespace ncclprobe::diagnosis

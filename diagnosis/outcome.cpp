@@ -67,9 +67,15 @@ Status statusOfJob(const Evidence& evidence) {
   return worked ? Status::Healthy : Status::Untested;
 }
 
+Status statusOfCommand(const Evidence& evidence) {
+  if (evidence.firstFailure() != nullptr) return Status::Failed;
+  return evidence.early_end || evidence.trials.empty() ? Status::Untested : Status::Healthy;
+}
+
 }  // namespace
 
 Status statusOfOutcomes(const Evidence& evidence) {
+  if (evidence.command) return statusOfCommand(evidence);
   return evidence.plan || !evidence.ranks.empty() ? statusOfRun(evidence) : statusOfJob(evidence);
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <span>
 
+#include "diagnosis/failure.hpp"
 #include "diagnosis/outcome.hpp"
 #include "diagnosis/workaround_limits.hpp"
 
@@ -170,6 +171,16 @@ void attachCauses(std::vector<Finding>& findings) {
 
 bool isFault(const Offer& offer) { return offer.severity == Severity::Error && !offer.untested; }
 
+/// A reader who runs it once more and sees it pass must not take the verdict for a mistake.
+void sayHowOften(Finding& leading, const Evidence& evidence) {
+  Tally runs = unchangedRuns(evidence);
+  for (const Culprit& culprit : evidence.search ? evidence.search->culprits : std::vector<Culprit>{}) {
+    if (runs.failures == runs.runs && culprit.usual_busbw == 0) runs = culprit.with;
+  }
+  if (runs.failures > 0 && runs.failures < runs.runs && leading.severity == Severity::Error)
+    leading.title += fmt::format(" (intermittent: {} of {} runs failed)", runs.failures, runs.runs);
+}
+
 /// Findings can neither make a failure nor undo one. They can only take away from a pass.
 Status statusOf(Status outcome, const Offers& offers, bool ranTests) {
   if (outcome == Status::Failed) return outcome;
@@ -202,6 +213,7 @@ Verdict resolve(const Evidence& evidence, const Detectors& detectors) {
   }
   if (verdict.workaround) addLimits(evidence, *verdict.workaround);
   attachCauses(verdict.findings);
+  if (!verdict.findings.empty()) sayHowOften(verdict.findings.front(), evidence);
   return verdict;
 }
 

@@ -77,6 +77,12 @@ void addLimits(const Evidence& evidence, Workaround& workaround) {
   if (troubled == nullptr) return;
   workaround.cost = describeCost(evidence, *troubled, workaround);
 
+  if (evidence.command) {
+    if (evidence.command->cut_short)
+      workaround.caveats.emplace_back(
+          "its runs were ended well after the point of the failure, not at the job's own end");
+    return;
+  }
   const bool wrongData = troubled->outcome == Outcome::Corrupt;
   const bool reroutes = std::ranges::any_of(workaround.switches, [](const std::string& switchName) {
     const knowledge::Switch* row = knowledge::findSwitch(switchName);

@@ -183,6 +183,13 @@ JobCalls mergeNotes(const std::vector<WatcherNotes>& notes) {
   return merger.finish("");
 }
 
+JobCalls mergeRecordings(const std::vector<OwnRecording>& recordings) {
+  RecordingMerger merger;
+  for (const OwnRecording& own : recordings)
+    merger.add({.name = own.name}, own.notes, [&](int number) { return own.records.at(number); });
+  return merger.finish("");
+}
+
 JobCalls readRecordingWith(const OwnRecording& own, const fs::path& folder) {
   RecordingMerger merger;
   merger.add({folder / kRecordingFolder, own.name}, own.notes, [&](int number) { return own.records.at(number); });

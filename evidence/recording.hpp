@@ -25,7 +25,10 @@ struct OwnRecording {
   std::map<int, std::string> records;  ///< They are the contents of its .calls files, by number.
 };
 
-/// Merges that with what the others have saved, so that a verdict needs no disk. `folder` need not exist.
+/// Merges those of several hosts.
+JobCalls mergeRecordings(const std::vector<OwnRecording>& recordings);
+
+/// Merges one with what the others have saved, so that a verdict needs no disk. `folder` need not exist.
 JobCalls readRecordingWith(const OwnRecording& own, const std::filesystem::path& folder);
 
 }  // namespace ncclprobe::evidence

@@ -129,12 +129,10 @@ HostActivity readActivity(const Machine& machine) {
   return activity;
 }
 
-std::vector<std::string> ncclCopies(const Machine& machine) {
-  std::vector<std::string> paths;
-  for (const Library& library : findLibraries(machine, findPython(machine).value_or(PythonEnvironment{}))) {
-    if (library.name == "libnccl") paths.push_back(library.path);
-  }
-  return paths;
+std::vector<Library> ncclCopies(const Machine& machine) {
+  std::vector<Library> libraries = findLibraries(machine, findPython(machine).value_or(PythonEnvironment{}));
+  std::erase_if(libraries, [](const Library& library) { return library.name != "libnccl"; });
+  return libraries;
 }
 
 Reply identifyRank(const std::optional<Machine>& machine, const std::string& python, const std::string& named,

@@ -25,7 +25,7 @@ bool namesProfilerPlugin(const Machine& machine);
 Reply identifyRank(const std::optional<Machine>& machine, const std::string& python, const std::string& named,
                    const std::function<Reply(const std::string& library)>& load);
 
-/// The paths of the copies of NCCL that inspectHost() would list.
-std::vector<std::string> ncclCopies(const Machine& machine);
+/// The copies of NCCL that inspectHost() would list.
+std::vector<Library> ncclCopies(const Machine& machine);
 
 }  // namespace ncclprobe::inventory

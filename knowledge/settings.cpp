@@ -87,8 +87,8 @@ const std::vector<Setting>& settings() {
       {.variable = "NCCL_PROTO", .agreement = Logged, .form = Form::List, .list_of = "Simple LL LL128", .switches = {
           {.name = "ll128-off", .value = "^LL128", .acts_on = kCollectives, .hinted_by_value = forcesLl128,
            .means = "ll128"_cause},
-          {.name = "proto-simple", .value = "Simple", .cost = Cost::Moderate, .acts_on = kCollectives,
-           .in_plainest = true},
+          {.name = "proto-simple", .value = "Simple", .cost = Cost::Moderate, .includes = "ll128-off",
+           .acts_on = kCollectives, .in_plainest = true},
           {.name = "proto-ll", .value = "LL", .cost = Cost::Heavy, .acts_on = kCollectives},
           {.name = "valid-protocol", .value = "Simple", .cost = Cost::None, .hints = {"bad-setting"},
            .needs_hint = true, .replaces_refused = true, .means = "bad-setting"_cause}}},

@@ -19,6 +19,10 @@ class Observer {
   /// These two return the status that the run would have if it ended now.
   virtual Status stageEnded(Stage stage, const std::string& summary, Seconds took, const Evidence& evidence) = 0;
   virtual Status roundEnded(std::span<const Trial> trials, const Evidence& evidence) = 0;
+  /// The latest trial is a run of the user's own command.
+  virtual Status commandRan(const Evidence& /*evidence*/, Seconds /*budgetLeft*/) { return Status::Untested; }
+  /// Shows a sentence about the search.
+  virtual void note(const std::string& /*text*/) {}
   /// The search's best answer has changed.
   virtual void searchImproved(const Evidence& evidence) = 0;
   virtual void waiting(const std::string& what, Seconds waited, Seconds limit) = 0;

@@ -20,6 +20,7 @@ class Stage {
   }
 
   static const Stage Preflight, P2p, Fabric, Init, Collective;
+  static const Stage Command;  ///< It stands for the user's own command under `bisect`, which has no stages.
 
   [[nodiscard]] std::string key() const { return key_.data(); }
   bool operator==(const Stage&) const = default;
@@ -33,6 +34,7 @@ inline constexpr Stage Stage::P2p{"p2p"};
 inline constexpr Stage Stage::Fabric{"fabric"};
 inline constexpr Stage Stage::Init{"init"};
 inline constexpr Stage Stage::Collective{"collective"};
+inline constexpr Stage Stage::Command{"command"};
 
 inline std::string name(Stage stage) { return stage.key(); }
 

@@ -43,6 +43,8 @@ std::vector<int> Incident::ranksIn(Role role) const {
 
 std::string describeSymptom(const Incident& incident) {
   const Step& at = incident.at;
+  if (incident.stage == Stage::Command)
+    return fmt::format("the job {}{}", verb(incident.outcome), at.activity == Activity::Init ? " in NCCL's init" : "");
   if (at.activity == Activity::Collective) {
     return fmt::format("{} {} at {}", name(at.collective), verb(incident.outcome), formatSize(at.bytes));
   }

@@ -91,6 +91,7 @@ std::string stepsAnswer(const Report& report, const std::vector<Fact>& facts) {
   const std::string script = ncclprobe::kScriptFile;
   if (report.evidence.job && std::ranges::count(report.evidence.attachments, script, &Attachment::path) > 0)
     text = fmt::format("`ncclprobe replay evidence/{}` makes the job's last calls again. It was not run.\n\n", script);
+  if (report.evidence.command) text = "The job was started with:\n\n" + block(report.evidence.command->line);
   if (verdict.reproducer) {
     text = fmt::format("The smallest failure that was run (also in `{}`):\n\n{}", kScriptFile,
                        block(verdict.reproducer->command));

@@ -7,6 +7,7 @@
 #include "base/console.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "report/layout.hpp"
 #include "report/progress.hpp"
 #include "report/report_folder.hpp"
 #include "report/summaries.hpp"
@@ -55,8 +56,19 @@ class LiveReport final : public Observer {
     return checkpointIfDue(evidence);
   }
 
+  Status commandRan(const Evidence& evidence, Seconds budgetLeft) override {
+    show(commandRunLine(evidence, budgetLeft));
+    return checkpoint(evidence).verdict.status;
+  }
+
+  void note(const std::string& text) override { show(hanging("", text, 6)); }
+
   void searchImproved(const Evidence& evidence) override {
-    const std::string answer = bestSoFarLine(evidence.search.value());
+    const SearchResult& search = evidence.search.value();
+    const Change advice = search.workaround ? search.workaround->change : Change{};
+    if (const Change before = std::exchange(shownAdvice_, advice); !before.empty() && before != advice)
+      show(withdrawalLine(before));
+    const std::string answer = bestSoFarLine(search);
     if (std::exchange(shownAnswer_, answer) == answer) return;
     show(answer);
     checkpointIfDue(evidence);
@@ -178,6 +190,7 @@ class LiveReport final : public Observer {
   std::optional<ReportFolder> folder_;
   std::string verdict_;
   std::string shownAnswer_;
+  Change shownAdvice_;
   std::map<std::string, Outcome> shownStages_;
   Instant checkpointDue_;
   Status statusSoFar_ = Status::Untested;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -179,6 +180,13 @@ std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, 
   return lines;
 }
 
+std::string commandRunLine(const Evidence& evidence, Seconds budgetLeft) {
+  const Trial& trial = evidence.trials.back();
+  return fmt::format("run {:<3} {}: {} ({:.0f} s; at most {:.0f} min left)\n", evidence.trials.size(),
+                     printable(describe(trial.spec.change)), printable(describeOutcome(trial)), trial.seconds,
+                     std::ceil(budgetLeft.count() / 60));
+}
+
 std::string bestSoFarLine(const SearchResult& search) {
   std::vector<std::string> parts;
   for (const Culprit& culprit : search.culprits) {
@@ -188,6 +196,10 @@ std::string bestSoFarLine(const SearchResult& search) {
   }
   if (search.workaround) parts.push_back("run with " + describe(search.workaround->change));
   return parts.empty() ? "" : fmt::format("{:<13} best so far: {}\n", "", printable(join(parts, "; ")));
+}
+
+std::string withdrawalLine(const Change& change) {
+  return fmt::format("{:<13} withdrawn: further runs do not bear out {}\n", "", printable(describe(change)));
 }
 
 std::string waitingLine(const std::string& what, Seconds waited, Seconds limit) {

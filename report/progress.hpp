@@ -17,6 +17,9 @@ std::string stageLines(Stage stage, const std::string& summary, Seconds took, co
 std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, bool first);
 /// It is empty while the search has nothing to show.
 std::string bestSoFarLine(const SearchResult& search);
+std::string withdrawalLine(const Change& change);
+/// It is about the latest run of the user's own command.
+std::string commandRunLine(const Evidence& evidence, Seconds budgetLeft);
 std::string waitingLine(const std::string& what, Seconds waited, Seconds limit);
 
 /// "passes via SHM/direct", "allreduce hangs at 8 B"

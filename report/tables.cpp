@@ -56,7 +56,7 @@ std::string stepsText(const Evidence& evidence) {
   for (const Trial& trial : evidence.trials) {
     text += fmt::format("trial {}, {}, {}: {}\n", ++number, describeRanks(trial.spec.ranks),
                         printable(describe(trial.spec.change)), printable(describeOutcome(trial)));
-    if (trial.incident) text += groupLines(trial.incident->groups);
+    if (trial.incident && !evidence.command) text += groupLines(trial.incident->groups);
   }
   if (evidence.early_end) text += "when the run ended:\n" + groupLines(evidence.early_end->last_steps);
   return text;

@@ -54,6 +54,7 @@ std::string listRows(const std::string& label, std::span<const std::string> text
 
 std::string describeHealthy(const Report& report) {
   const Evidence& evidence = report.evidence;
+  if (evidence.command) return "the command did not fail in " + counted(evidence.trials.size(), "run");
   std::vector<std::string> passed;
   for (Stage stage : evidence.allStages()) {
     if (evidence.outcomeOf(stage) == Outcome::Pass) passed.push_back(name(stage));

@@ -6,7 +6,9 @@
 
 #include "base/text.hpp"
 #include "diagnosis/fabric_faults.hpp"
+#include "diagnosis/failure.hpp"
 #include "repro/replay/excerpt.hpp"
+#include "repro/search/luck.hpp"
 #include "repro/stages/subset_settings.hpp"
 
 namespace ncclprobe::repro {
@@ -87,6 +89,37 @@ RankMap mapRanks(const Evidence& evidence, const std::vector<int>& ranks, const 
   return map;
 }
 
+/// How often the failed trial must be run to fail again at least 95 times in 100.
+int repeatsFor(const Evidence& evidence, const Trial& failure) {
+  constexpr double kOdds = 0.99;  // This is an average over all rates that fit the runs, so it is set higher.
+  Tally alike;
+  Tally sameRanks;
+  for (const Trial& trial : evidence.trials) {
+    const TrialSpec& spec = trial.spec;
+    const bool failed = trial.outcome == failure.outcome;
+    if (spec.ranks != failure.spec.ranks || spec.change != failure.spec.change ||
+        (!failed && trial.outcome != Outcome::Pass))
+      continue;
+    sameRanks = {sameRanks.runs + 1, sameRanks.failures + (failed ? 1 : 0)};
+    if (spec.workload == failure.spec.workload) alike = {alike.runs + 1, alike.failures + (failed ? 1 : 0)};
+  }
+  int repeats = 1;
+  // Each of these was run until it failed, so one failure says nothing about the rate.
+  for (const Tally tally : {alike, sameRanks, diagnosis::unchangedRuns(evidence)}) {
+    if (tally.failures > 0) repeats = std::max(repeats, runsToSee({tally.runs - 1, tally.failures - 1}, kOdds));
+  }
+  return repeats;
+}
+
+/// The run ends at its first failure, and must not end before that for lack of time.
+Words repeatWords(const Evidence& evidence, const Trial& failure) {
+  constexpr int kSecondsForEach = 20;
+  const int repeats = repeatsFor(evidence, failure);
+  if (repeats == 1) return {};
+  return {"--repeat", std::to_string(repeats), "--budget",
+          fmt::format("{:.0f}", Plan{}.budget + repeats * kSecondsForEach)};
+}
+
 /// Sets the reproducer's command, and where to run it.
 Reproducer withCommand(Reproducer reproducer, const Evidence& evidence, const TrialSpec& spec, Words flags,
                        const Invocation& invocation) {
@@ -132,7 +165,9 @@ std::string ncclTestsCommand(const Evidence& evidence, const Trial& failure) {
     append(words, sweepWords(failure));
     append(words, {"-g", "1"});
   }
-  return launch::mpirun().spell(layout);
+  const std::string command = launch::mpirun().spell(layout);
+  const int repeats = repeatsFor(evidence, failure);
+  return repeats == 1 ? command : fmt::format("for run in $(seq {}); do {} || break; done", repeats, command);
 }
 
 std::optional<Reproducer> replayReproducer(const Evidence& evidence, const Trial& failure,
@@ -141,8 +176,9 @@ std::optional<Reproducer> replayReproducer(const Evidence& evidence, const Trial
   const bool shrunk = &failure != evidence.firstFailure();
   const std::string file = fmt::format("{}/evidence/{}", invocation.folder, shrunk ? kShrunkScriptFile : kScriptFile);
   const TrialSpec& spec = failure.spec;
-  Reproducer reproducer =
-      withCommand({spec.ranks, failure.incident->at.bytes}, evidence, spec, {"replay", file}, invocation);
+  Words flags{"replay", file};
+  append(flags, repeatWords(evidence, failure));
+  Reproducer reproducer = withCommand({spec.ranks, failure.incident->at.bytes}, evidence, spec, flags, invocation);
   if (!shrunk || failure.incident->at.activity != Activity::Collective) return reproducer;
   // The calls are described with the same rank numbers as the rest of the report.
   std::vector<int> inPlace(spec.workload.script->order.size(), -1);
@@ -180,6 +216,7 @@ std::optional<Reproducer> makeReproducer(const Evidence& evidence, const Invocat
     Words flags = sweepWords(*failure);
     if (at.activity == Activity::Collective && at.collective != Collective::AllReduce)
       append(flags, {"--collectives", name(at.collective)});
+    append(flags, repeatWords(evidence, *failure));
     return withCommand({.ranks = failure->spec.ranks,
                         .bytes = at.activity == Activity::Collective ? at.bytes : 0,
                         .nccl_tests = ncclTestsCommand(evidence, *failure)},

@@ -98,6 +98,13 @@ Fields fieldsOf(SearchResult& it) {
 Fields fieldsOf(StackGroup& it) { return {{"stage", it.stage}, {"ranks", it.ranks}, {"process", it.process}}; }
 Fields fieldsOf(EarlyEnd& it) { return {{"reason", it.reason}, {"detail", it.detail}, {"last_steps", it.last_steps}}; }
 Fields fieldsOf(ReplayFacts& it) { return {{"calls", it.calls}, {"left_out", it.left_out}, {"faults", it.faults}}; }
+Fields fieldsOf(RunLength& it) { return {{"calls", it.calls}, {"seconds", it.seconds}}; }
+Fields fieldsOf(MemberFacts& it) { return {{"host", it.host}, {"settings", it.settings}, {"job_hosts", it.job_hosts}}; }
+Fields fieldsOf(CommandFacts& it) {
+  return {{"line", it.line}, {"members", it.members}, {"pass_after", it.pass_after}, {"faults", it.faults},
+          {"own_fault", it.own_fault}, {"stalled_in", it.stalled_in}, {"failed_at", it.failed_at},
+          {"start_seconds", it.start_seconds}, {"cut_short", it.cut_short}, {"obstacle", it.obstacle}};
+}
 Fields fieldsOf(RecentCall& it) {
   return {{"function", it.function}, {"text", it.text}, {"finished", it.finished}, {"unfinished", it.unfinished}};
 }
@@ -112,7 +119,7 @@ Fields fieldsOf(Evidence& it) {
           {"incidents", it.incidents}, {"links", it.links}, {"measurements", it.measurements}, {"trials", it.trials},
           {"search", it.search}, {"stacks", it.stacks}, {"unkillable_ranks", it.unkillable_ranks},
           {"early_end", it.early_end}, {"logs", it.logs}, {"replay", it.replay}, {"job", it.job},
-          {"first_warning", it.first_warning}, {"nccl_build", it.nccl_build},
+          {"bisect", it.command}, {"first_warning", it.first_warning}, {"nccl_build", it.nccl_build},
           {"stage_results", &it.stage_results, writeStageResults, readStageResults}};
 }
 Fields fieldsOf(Reproducer& it) {

@@ -21,16 +21,6 @@ constexpr off_t kMostScratch = 4 << 20;
 constexpr Seconds kStopCap{0.1};
 constexpr Seconds kListingCap{0.5};
 
-/// Paths may come from a log, so nothing but a plain file of ours, directly in /dev/shm, is touched.
-void removeIfNcclSegment(const std::string& path) {
-  constexpr std::string_view kPrefix = "/dev/shm/nccl-";
-  constexpr std::string_view kNameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
-  if (!path.starts_with(kPrefix) || path.find_first_not_of(kNameCharacters, kPrefix.size()) != std::string::npos)
-    return;
-  struct stat file {};
-  if (::lstat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == ::geteuid()) ::unlink(path.c_str());
-}
-
 /// A signal to the whole process can wait on one thread that is deep in the driver, while the others run on.
 void stopThreads(int pid) {
   for (const int tid : threadIds(pid)) ::syscall(SYS_tgkill, pid, tid, SIGSTOP);
@@ -48,6 +38,15 @@ Descriptor claimDescriptors() {
 }
 
 }  // namespace
+
+void removeIfNcclSegment(const std::string& path) {
+  constexpr std::string_view kPrefix = "/dev/shm/nccl-";
+  constexpr std::string_view kNameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+  if (!path.starts_with(kPrefix) || path.find_first_not_of(kNameCharacters, kPrefix.size()) != std::string::npos)
+    return;
+  struct stat file {};
+  if (::lstat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == ::geteuid()) ::unlink(path.c_str());
+}
 
 WorkerProcess::WorkerProcess(const std::vector<std::string>& command, const Environment& environment,
                              SocketPair sockets, OutputPipe pipe)

@@ -89,4 +89,7 @@ class SupervisorLink {
   std::jthread heartbeat_;
 };
 
+/// Paths may come from a log, so nothing but a plain file of ours, directly in /dev/shm, is touched.
+void removeIfNcclSegment(const std::string& path);
+
 }  // namespace ncclprobe::watchdog

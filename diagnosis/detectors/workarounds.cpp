@@ -46,7 +46,7 @@ Candidates curedBySwitches(const Evidence& evidence) {
     }
     // Steering around a bad part says nothing against the algorithm.
     if (row->reroutes) candidate.ruled_out_by = {"gpu-at-fault", "host-at-fault", "link-at-fault"};
-    if (row->name == "hca") candidate.ruled_out_by = {"nic-broken"};
+    if (row->name == "hca") candidate.ruled_out_by = {"nic-broken", "link-stuck"};
     if (row->means == "shm-transport-broken"_cause) candidate.ruled_out_by = {"shm-too-small"};
     if (row->means != "p2p-transport-broken"_cause) continue;
     candidate.ruled_out_by = {"p2p-broken"};

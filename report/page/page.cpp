@@ -83,10 +83,11 @@ std::string pageText(const Report& report) {
                                 {"logs", "Logs", logsSection(report)},
                                 {"system", "System", systemSection(report)}};
   // Nothing is tested in a user's own job.
-  const auto isOfTests = [](const Section& one) {
-    return one.id == "p2p" || one.id == "bandwidth" || one.id == "progress" || one.id == "trials";
+  const auto isOfTests = [&](const Section& one) {
+    return one.id == "p2p" || one.id == "bandwidth" || one.id == "progress" ||
+           (one.id == "trials" && !report.evidence.command);
   };
-  if (report.evidence.job) std::erase_if(sections, isOfTests);
+  if (report.evidence.job || report.evidence.command) std::erase_if(sections, isOfTests);
   const Html mark = report.simulated ? Html("<small>SIMULATED</small>") : Html();
   Html links;
   Html body;

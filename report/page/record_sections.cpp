@@ -102,7 +102,9 @@ Html trialsSection(const Report& report) {
       "</thead>{}</table>",
       rows);
   if (!trials.empty()) html += note(fmt::format("evidence/steps.txt lists {} more.", trials.size()));
-  return html += note("Each trial starts new processes and verifies its results. Transports are read from NCCL's log.");
+  const auto& command = report.evidence.command;
+  return html += note(fmt::format("Each trial {}. Transports are read from NCCL's log.",
+                                  command ? "is a run of " + shortened(command->line, 600) : "verifies its results"));
 }
 
 Html stacksSection(const Report& report) {

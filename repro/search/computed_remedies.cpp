@@ -168,7 +168,8 @@ Remedies otherLibraries(const Evidence& known, const Trial& failure) {
   std::vector<std::string> paths;
   if (known.plan && !known.plan->nccl_libs.empty())
     paths.assign(known.plan->nccl_libs.begin() + 1, known.plan->nccl_libs.end());
-  const size_t most = paths.size() + kMostLibraries;
+  const size_t named = paths.size();
+  const size_t most = named + kMostLibraries;
   std::map<int, std::vector<const RankFacts*>> byVersion;
   for (const RankFacts& rank : known.ranks) byVersion[rank.identity.nccl_version].push_back(&rank);
   const bool mixed = byVersion.size() > 1;
@@ -185,9 +186,13 @@ Remedies otherLibraries(const Evidence& known, const Trial& failure) {
   }
   Remedies remedies;
   for (const std::string& path : paths) {
+    // The user's own job was built for its NCCL, so one that merely lies on the host is its last resort.
+    const bool lastResort = known.command && remedies.size() >= named;
     remedies.push_back({.name = knowledge::kOtherLibrary,
                         .topic = "library",
-                        .cost = mixed ? Cost::None : Cost::Moderate,
+                        .cost = mixed        ? Cost::None
+                                : lastResort ? Cost::Network
+                                             : Cost::Moderate,
                         .change = {.nccl_lib = path},
                         .corroborated = mixed,
                         .equalizes = mixed});

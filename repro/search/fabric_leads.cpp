@@ -116,6 +116,14 @@ std::optional<Remedy> remedyWithoutCards(const Evidence& known, const std::vecto
   return values.empty() ? std::nullopt : std::optional(rdmaRemedy("hca", changeByHost(known, key, values)));
 }
 
+std::vector<Remedy> remediesForStuckCards(const Evidence& known) {
+  std::vector<Nic> cards;
+  if (known.command && !known.command->faults.empty()) cards = known.command->faults.front().nics;
+  std::erase_if(cards, [&](const Nic& card) { return known.findHost(card.host) == nullptr; });
+  const auto remedy = remedyWithoutCards(known, cards);
+  return remedy ? std::vector{*remedy} : std::vector<Remedy>{};
+}
+
 FabricLeads fabricLeads(const Evidence& known, const Trial& failure) {
   const auto result = stageResult<FabricResult>(known);
   if (!result || known.hosts.size() < 2 || !diagnosis::failedOverRdma(failure)) return {};

@@ -15,4 +15,7 @@ FabricLeads fabricLeads(const Evidence& known, const Trial& failure);
 /// Leaves these cards out on their own hosts. It gives nothing if a host would have none left.
 std::optional<Remedy> remedyWithoutCards(const Evidence& known, const std::vector<Nic>& nics);
 
+/// Leaves out the cards at which the data of the user's own command was seen to be stuck.
+std::vector<Remedy> remediesForStuckCards(const Evidence& known);
+
 }  // namespace ncclprobe::repro

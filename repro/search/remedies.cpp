@@ -69,7 +69,10 @@ Remedy completed(Remedy remedy, const Setting& setting, const Switch& row, const
 
   remedy.name = row.name;
   remedy.topic = row.topic.empty() ? setting.variable : row.topic;
+  remedy.includes = row.includes;
   remedy.cost = row.cost;
+  remedy.ends_stall =
+      row.cost >= Cost::Transport && known.command && knowledge::shows({known.command->stalled_in}, row.hints);
   remedy.corroborated = remedy.corroborated || (hinted && !doubted);
   // A warning about InfiniBand as a whole says nothing against one card.
   remedy.avoids_seen_fault = remedy.avoids_seen_fault || (warned && !doubted && remedy.card.empty()) ||

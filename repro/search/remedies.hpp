@@ -18,13 +18,15 @@ inline constexpr const char* kGivesUpGidIndex =
 /// A change that may cure one failure. Most are made from a switch in knowledge/settings.cpp.
 struct Remedy {
   std::string_view name;
-  std::string_view topic;  ///< Remedies of one topic are alternatives, and are never combined.
+  std::string_view topic;     ///< Remedies of one topic are alternatives, and are never combined.
+  std::string_view includes;  ///< As for a switch.
   Cost cost = Cost::Slight;
   Change change;
   bool corroborated = false;  ///< Something besides the trials' outcomes points to it, so it is tried early.
   /// What it avoids was seen to be faulty: by NCCL's own warning, a raw copy or preflight. Fewer runs then prove it.
   bool avoids_seen_fault = false;
-  bool equalizes = false;  ///< It gives all ranks the same set-up, which comes before any hardware is blamed.
+  bool ends_stall = false;  ///< It switches off the transport in which the ranks were seen to wait.
+  bool equalizes = false;   ///< It gives all ranks the same set-up, which comes before any hardware is blamed.
   bool tried_first = false;
   bool in_plainest = false;
   bool reroutes = false;  ///< As for a switch.

@@ -39,6 +39,8 @@ class Search {
     WorkaroundSearch workarounds(
         known_, run_, failure, result_, [this] { publish(); }, experiments_.divisible());
     if (!experiments_.divisible()) {
+      workarounds.tryCorroborated(true);
+      workarounds.tryEach(remediesForStuckCards(known_));
       workarounds.tryCorroborated(false);
       workarounds.tryTheRest();
       if (!result_.workaround) workarounds.awaitSecondFailure();

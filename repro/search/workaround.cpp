@@ -5,28 +5,23 @@
 #include <utility>
 
 #include "diagnosis/failure.hpp"
+#include "repro/search/luck.hpp"
 #include "repro/search/subset_trials.hpp"
 
 namespace ncclprobe::repro {
 namespace {
 
-constexpr int kMostConfirmations = 90;
+constexpr int kMostConfirmations = 150;
 constexpr size_t kMostRemedies = 4;
 // A fault that the workaround cures can hide a rarer one that it does not, and only more passes show that. One that
 // strikes every other run escapes 12 passes once in 4,000 times; one that strikes every fifth escapes 40 more seldom.
 constexpr int kPassesWanted = 12;
 constexpr int kPassesBesideRareFault = 40;
+// Each pass of the user's command goes far beyond the place of the failure, and may take minutes.
+constexpr int kPassesOfCommand = 3;
+constexpr double kLuckOfLikely = 0.1;
 constexpr double kSecondsForFurtherPasses = 6;
 constexpr size_t kMostRanksInAllToAll = 64;  // It connects every pair of ranks.
-
-/// A change that moves the failure has done something, and may be half of the cure.
-bool moved(const Trial& from, const Trial& to) {
-  const auto place = [](const Trial& trial) {
-    const Step at = trial.incident ? trial.incident->at : Step{};
-    return std::tuple(trial.outcome, at.activity, at.collective, at.bytes);
-  };
-  return place(from) != place(to);
-}
 
 /// Between them, these use the ring in every way, and the links that no ring uses.
 std::vector<Collective> collectivesMissingFrom(const TrialSpec& spec) {
@@ -37,12 +32,16 @@ std::vector<Collective> collectivesMissingFrom(const TrialSpec& spec) {
   return missing;
 }
 
-}  // namespace
-
-bool isSteady(const SearchResult& result) {
-  const auto always = [](Tally tally) { return tally.failures == tally.runs; };
-  return always(result.unchanged) && std::ranges::all_of(result.culprits, always, &Culprit::with);
+/// It leaves NCCL's transports and library as they are, so it can share a run with others of its kind.
+bool isTuning(const Remedy& remedy) {
+  return remedy.cost > Cost::None && remedy.cost < Cost::Transport && !remedy.change.nccl_lib && remedy.card.empty();
 }
+
+bool canShareRun(const Remedy& one, const Remedy& other) {
+  return one.topic != other.topic || one.includes == other.name || other.includes == one.name;
+}
+
+}  // namespace
 
 WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, const Trial& failure,
                                    SearchResult& result, std::function<void()> onImproved, bool divisible)
@@ -53,8 +52,11 @@ WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, 
       result_(result),
       onImproved_(std::move(onImproved)),
       divisible_(divisible),
-      plainest_{{}, failure},
-      runsBefore_(result.unchanged.runs) {
+      trials_(run, failure, remedies_, result, divisible),
+      plainest_{{}, failure} {
+  const auto suspect =
+      std::ranges::find_if(remedies_, [&](const Remedy& one) { return one.ends_stall && one.matters(failure); });
+  if (!divisible && suspect != remedies_.end()) suspected_ = {static_cast<size_t>(suspect - remedies_.begin())};
   // Settings that differ between ranks are made equal in every candidate, before any hardware is blamed.
   if (!remedies_.empty() && remedies_.front().name == knowledge::kEqualSettings) {
     queue_.push_back({*queued_.insert(Selection{0}).first, failure});
@@ -65,19 +67,19 @@ WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, 
 
 void WorkaroundSearch::tryEach(const std::vector<Remedy>& remedies) {
   for (const Remedy& remedy : remedies) {
-    if (result_.workaround || vanished()) return;
+    if (over()) return;
     // One that is listed already takes that place, so that it is not tried twice.
     auto listed = std::ranges::find(remedies_, remedy.change, &Remedy::change);
     if (listed == remedies_.end()) listed = remedies_.insert(listed, remedy);
     listed->avoids_seen_fault = remedy.avoids_seen_fault;
     const Selection selection{static_cast<size_t>(listed - remedies_.begin())};
-    if (!tried_.contains(selection)) tryOut({selection, failure_});
+    if (!trials_.tried(selection)) tryOut({selection, failure_});
   }
 }
 
 void WorkaroundSearch::tryCorroborated(bool settingsOnly) {
-  tryWhile([&](const Selection& selection) {
-    return std::ranges::all_of(selection, [&](size_t index) {
+  tryWhile([&](const Candidate& candidate) {
+    return std::ranges::all_of(candidate.selection, [&](size_t index) {
       return remedies_[index].corroborated && (!settingsOnly || remedies_[index].cost == Cost::None);
     });
   });
@@ -85,9 +87,16 @@ void WorkaroundSearch::tryCorroborated(bool settingsOnly) {
 
 void WorkaroundSearch::tryTheRest() {
   bool plainestQueued = false;
-  for (runWorkaroundFurther(); !result_.workaround && !vanished(); runWorkaroundFurther()) {
+  runWorkaroundFurther();
+  if (!over() && !suspected_.empty()) trySuspectedTransport();
+  // Leaving a culprit out is a way round already, so a few runs decide whether settings are worth a search.
+  if (!over() && std::ranges::any_of(result_.culprits, &Culprit::named) && failsWithEverything()) {
+    std::erase_if(queue_, [&](const Candidate& one) { return !remedies_[one.added].change.nccl_lib; });
+    plainestQueued = true;
+  }
+  for (; !over(); runWorkaroundFurther()) {
     if (!queue_.empty()) {
-      tryWhile([](const Selection&) { return true; });
+      tryWhile([](const Candidate&) { return true; });
     } else if (!std::exchange(plainestQueued, true)) {
       // Two faults at the same place hide each other's cure. The plainest NCCL of all may avoid both.
       for (size_t index = 0; index < remedies_.size(); ++index) {
@@ -113,21 +122,99 @@ void WorkaroundSearch::learnFrom(const Trial& trial) {
 }
 
 void WorkaroundSearch::awaitSecondFailure() {
-  while (result_.unchanged.failures == 1 && !vanished()) runUnchanged();
+  while (result_.unchanged.failures == 1 && !trials_.vanished()) trials_.runUnchanged();
 }
 
-bool WorkaroundSearch::vanished() const {
-  return result_.unchanged.failures == 1 && result_.unchanged.runs - runsBefore_ >= kRunsBeforeGivingUp;
-}
-
-void WorkaroundSearch::tryWhile(const std::function<bool(const Selection&)>& wanted) {
-  while (!result_.workaround && !vanished()) {
-    const auto next = std::ranges::find_if(queue_, wanted, &Candidate::selection);
-    if (next == queue_.end()) return;
-    const Candidate candidate = *next;
-    queue_.erase(next);
-    if (!tried_.contains(candidate.selection)) tryOut(candidate);
+void WorkaroundSearch::tryWhile(const Wanted& wanted) {
+  while (!over()) {
+    const std::vector<Candidate> group = takeGroup(wanted);
+    if (group.empty()) return;
+    tryTogether(group, false);
   }
+}
+
+std::vector<WorkaroundSearch::Candidate> WorkaroundSearch::takeGroup(const Wanted& wanted) {
+  std::vector<Candidate> group;
+  const auto sociable = [&](const Candidate& one) {
+    const Remedy& added = remedies_[one.added];
+    return isTuning(added) && !added.corroborated && !added.tried_first && one.selection.contains(one.added);
+  };
+  std::erase_if(queue_, [&](const Candidate& one) { return trials_.tried(one.selection); });
+  std::erase_if(queue_, [&](const Candidate& one) {
+    const auto fits = [&](const Candidate& member) {
+      return sociable(one) && sociable(member) && one.parent.spec.change == member.parent.spec.change &&
+             canShareRun(remedies_[one.added], remedies_[member.added]);
+    };
+    if (!wanted(one) || !std::ranges::all_of(group, fits)) return false;
+    group.push_back(one);
+    return true;
+  });
+  return group;
+}
+
+bool WorkaroundSearch::tryTogether(std::span<const Candidate> group, bool knownToPass) {
+  if (group.size() == 1) {
+    tryOut(group.front());
+    return failed_.contains(group.front().selection);
+  }
+  Candidate whole{.parent = group.front().parent};
+  for (const Candidate& member : group) whole.selection.insert(member.selection.begin(), member.selection.end());
+  const auto trial = knownToPass ? std::nullopt : std::optional(trials_.runUntilTrusted(whole.selection));
+  if (trial && isFailure(trial->outcome) && !trials_.moved(whole.parent, *trial)) {
+    for (const Candidate& member : group) failed_.insert(member.selection);
+    return true;
+  }
+  const bool passed = !trial || trial->outcome == Outcome::Pass;
+  const size_t half = group.size() / 2;
+  const bool firstFailed = tryTogether(group.first(half), false);
+  if (result_.workaround) {
+    // They are tried after all if the workaround is withdrawn.
+    queue_.insert(queue_.begin(), group.begin() + static_cast<ptrdiff_t>(half), group.end());
+  } else if (!over() && tryTogether(group.subspan(half), passed && firstFailed) && firstFailed && passed) {
+    tryOut(whole);  // It takes something of each half.
+  }
+  return false;
+}
+
+/// The user gets a run that passes as early as can be. The runs that then look for a cheaper cure also show that the
+/// failure comes back without this one.
+void WorkaroundSearch::trySuspectedTransport() {
+  const auto queued = std::ranges::find(queue_, suspected_, &Candidate::selection);
+  if (queued == queue_.end() || trials_.tried(suspected_)) return;
+  const Candidate candidate = *queued;
+  const Trial trial = trials_.run(suspected_, Purpose::Candidate);
+  if (trials_.cures(suspected_, trial))
+    tryWhile([&](const Candidate& one) { return remedies_[one.added].cost < Cost::Transport; });
+  if (!over()) follow(candidate, trial);
+  runWorkaroundFurther();
+}
+
+/// Runs over sockets alone, with each group of tunings in turn. Returns whether all of these fail in a known way.
+bool WorkaroundSearch::failsWithEverything() {
+  Trial fallback = failure_;
+  fallback.transports.emplace_back("NET/");
+  if (failure_.uses("P2P/")) fallback.transports.emplace_back("SHM/");
+  Trial overSockets = failure_;
+  overSockets.transports = {"NET/Socket"};
+  overSockets.networks = {"Socket"};
+  Selection base = equalizing_;
+  std::vector<Selection> tunings(1);
+  for (size_t index = 0; index < remedies_.size(); ++index) {
+    const Remedy& remedy = remedies_[index];
+    if (remedy.cost >= Cost::Transport && remedy.matters(fallback)) base.insert(index);
+    if (!isTuning(remedy) || !remedy.matters(failure_) || !remedy.matters(overSockets)) continue;
+    const auto room = std::ranges::find_if(tunings, [&](const Selection& group) {
+      return std::ranges::all_of(group, [&](size_t member) { return canShareRun(remedy, remedies_[member]); });
+    });
+    (room == tunings.end() ? tunings.emplace_back() : *room).insert(index);
+  }
+  return std::ranges::all_of(tunings, [&](Selection selection) {
+    selection.insert(base.begin(), base.end());
+    const Trial trial = trials_.runUntilTrusted(selection);
+    return trial.incident &&
+           (!trials_.moved(withEqualSettings_, trial) ||
+            std::ranges::count(result_.culprits, describeSymptom(*trial.incident), &Culprit::symptom));
+  });
 }
 
 /// Breadth first, so that smaller sets come before larger ones.
@@ -139,21 +226,25 @@ void WorkaroundSearch::widen(const Selection& selection, const Trial& failed, Co
     Selection wider = selection;
     wider.insert(index);
     if (!clashes && added.cost >= cheapest && added.matters(failed) && queued_.insert(wider).second)
-      queue_.push_back({wider, failed});
+      queue_.push_back({wider, failed, index});
   }
 }
 
 void WorkaroundSearch::tryOut(const Candidate& candidate) {
+  follow(candidate, trials_.run(candidate.selection, Purpose::Candidate));
+}
+
+/// Goes on from a candidate's first run.
+void WorkaroundSearch::follow(const Candidate& candidate, Trial trial) {
   Selection selection = candidate.selection;
-  Trial trial = runWith(selection, Purpose::Candidate);
-  if (cures(selection, trial)) {
+  if (trials_.cures(selection, trial)) {
     for (size_t index : candidate.selection) {
       Selection smaller = selection;
       smaller.erase(index);
       // One that failed before is run again, because that may have been a rare fault which no remedy touches.
-      if (smaller.empty() || (tried_.contains(smaller) && !failed_.contains(smaller))) continue;
-      const Trial again = runWith(smaller, Purpose::Candidate);
-      if (!cures(smaller, again)) continue;
+      if (smaller.empty() || (trials_.tried(smaller) && !failed_.contains(smaller))) continue;
+      const Trial again = trials_.runUntilTrusted(smaller);
+      if (!trials_.cures(smaller, again)) continue;
       rareFaultSeen_ = failed_.erase(smaller) > 0 || rareFaultSeen_;
       std::tie(selection, trial) = std::tie(smaller, again);
     }
@@ -169,10 +260,15 @@ void WorkaroundSearch::tryOut(const Candidate& candidate) {
   if (!isFailure(trial.outcome)) return;
   failed_.insert(selection);
   noteFailure(selection, trial);
+  widenAfter(candidate, trial);
+}
+
+void WorkaroundSearch::widenAfter(const Candidate& candidate, const Trial& trial) {
+  const Selection& selection = candidate.selection;
   const auto isFallback = [&](size_t index) {
     return remedies_[index].cost >= Cost::Transport || remedies_[index].cost == Cost::None;
   };
-  if (all(selection, &Remedy::equalizes) || moved(candidate.parent, trial)) {
+  if (all(selection, &Remedy::equalizes) || trials_.moved(candidate.parent, trial)) {
     widen(selection, trial);
   } else if (std::ranges::all_of(selection, isFallback)) {
     widen(selection, trial, Cost::Transport);
@@ -186,7 +282,7 @@ void WorkaroundSearch::noteFailure(const Selection& selection, const Trial& fail
   const auto equalized = [](const Change& change) { return change.settings.size() + (change.nccl_lib ? 1 : 0); };
   if (failed.incident && all(selection, &Remedy::equalizes) &&
       equalized(failed.spec.change) > equalized(withEqualSettings_.spec.change))
-    withEqualSettings_ = failed;
+    std::tie(equalizing_, withEqualSettings_) = std::tie(selection, failed);
 }
 
 std::optional<Trial> WorkaroundSearch::failureOfOtherCollectives(const Selection& selection) {
@@ -194,7 +290,7 @@ std::optional<Trial> WorkaroundSearch::failureOfOtherCollectives(const Selection
   const Workload& own = failure_.spec.workload;
   if (!divisible_ || own.script || own.collectives.empty() || (!reroutes && failure_.outcome != Outcome::Corrupt))
     return std::nullopt;
-  TrialSpec spec = specWith(selection, Purpose::Confirm);
+  TrialSpec spec = trials_.specWith(selection, Purpose::Confirm);
   spec.workload.collectives = collectivesMissingFrom(failure_.spec);
   spec.workload.iterations = 1;
   spec.workload.warmup_iterations = 0;
@@ -203,11 +299,6 @@ std::optional<Trial> WorkaroundSearch::failureOfOtherCollectives(const Selection
   // The user's own NCCL_ALGO may not serve these collectives at all, which is no fault of the selection.
   const bool failed = isFailure(trial.outcome) && diagnosis::warningWith(trial, {"bad-setting"}) == nullptr;
   return failed ? std::optional(trial) : std::nullopt;
-}
-
-bool WorkaroundSearch::cures(const Selection& selection, const Trial& trial) const {
-  return trial.outcome == Outcome::Pass &&
-         std::ranges::all_of(selection, [&](size_t index) { return remedies_[index].tookEffect(trial); });
 }
 
 bool WorkaroundSearch::all(const Selection& selection, bool Remedy::*property) const {
@@ -223,28 +314,48 @@ void WorkaroundSearch::confirm(const Selection& selection, const Trial& passed, 
     if (!remedies_[index].caveat.empty()) workaround.caveats.push_back(remedies_[index].caveat);
   }
   published_ = selection;
-  bool settled = false;
-  for (Tally beside; beside.runs < kMostConfirmations && !settled && !vanished();) {
-    ++beside.runs;
-    beside.failures += runUnchanged() ? 1 : 0;
-    if (beside.failures > 0) publish(workaround);
+  // Under a rare fault most candidates pass at first, and running them alone shows that soonest.
+  for (; workaround.passes < trials_.runsToTrust(); ++workaround.passes) {
     if (!passAgain(selection)) return;
-    ++workaround.passes;
-    // Under a rare fault many candidates pass by luck, so the nth gets only 1/(n(n+1)) of the odds allowed.
-    const bool steady = isSteady(result_);
-    const auto tried = static_cast<double>(tried_.size());
-    workaround.luck =
-        std::min(1.0, steady ? tried * luckOf(beside) : tried * (tried + 1) * std::pow(0.5, beside.failures));
-    settled = (all(selection, &Remedy::avoids_seen_fault) && steady) || workaround.luck < kLuckAllowed;
-    if (beside.failures > 0) publish(workaround);
   }
+  const bool seenFault = all(selection, &Remedy::avoids_seen_fault);
+  const int failuresWanted = seenFault || !divisible_ ? 2 : kRunsThatShowSteadiness;
+  bool cameBack = false;
+  bool settled = false;
+  while (!settled && workaround.passes < kMostConfirmations && !trials_.vanished()) {
+    // A failure costs more time than a pass, so the unchanged set-up is run only if the passes to come will not do.
+    const bool balanced = trials_.without(selection).runs > workaround.passes && isSteady(result_);
+    if (!cameBack || result_.unchanged.failures < failuresWanted ||
+        (!balanced && luckWith(std::max(workaround.passes + 1, passesForProof())) >= kLuckAllowed))
+      cameBack = trials_.runUnchanged() || cameBack;
+    if (!passAgain(selection)) return;
+    workaround.luck = luckWith(++workaround.passes);
+    const bool recurs = cameBack && result_.unchanged.failures >= failuresWanted;
+    const bool steady = isSteady(result_) && !rareFaultSeen_;
+    settled = recurs && ((seenFault && isSteady(result_)) || workaround.luck < kLuckAllowed);
+    const bool likely = settled || (recurs && (steady || workaround.luck < kLuckOfLikely));
+    if (likely || result_.workaround) publish(likely ? std::optional(workaround) : std::nullopt);
+  }
+  tooRare_ = !result_.workaround;
   earned_ = settled ? atMost : Confidence::Likely;
   gatherPasses();
 }
 
+/// A stall of the user's command is most often cured by leaving its transport, so that gets most of the prior.
+double WorkaroundSearch::luckWith(int passes) const {
+  constexpr double kForSuspected = 0.85;
+  const auto relevant = std::ranges::count_if(remedies_, [&](const Remedy& one) { return one.matters(failure_); });
+  // Over all selections of all sizes, these shares add up to less than what is left.
+  const double share = (suspected_.empty() ? 1 : 1 - kForSuspected) /
+                       std::pow(2.0 * static_cast<double>(relevant + 1), static_cast<double>(published_.size()));
+  const double steady = share / 2 + (published_ == suspected_ ? kForSuspected : 0);
+  return luckOfCure(passes, trials_.without(published_), {isSteady(result_) ? steady : 0, share / 2});
+}
+
 int WorkaroundSearch::passesForProof() const {
-  if (rareFaultSeen_ || !isSteady(result_)) return kPassesBesideRareFault;
-  return all(published_, &Remedy::avoids_seen_fault) ? 0 : kPassesWanted;
+  if (rareFaultSeen_ || !isSteady(result_)) return divisible_ ? kPassesBesideRareFault : kPassesWanted;
+  if (all(published_, &Remedy::avoids_seen_fault)) return 0;
+  return divisible_ ? kPassesWanted : kPassesOfCommand;
 }
 
 void WorkaroundSearch::gatherPasses() {
@@ -260,7 +371,8 @@ void WorkaroundSearch::gatherPasses() {
 /// Runs of subsets may have shown a rare fault by now. A workaround that was proven quickly is also run for a while.
 void WorkaroundSearch::runWorkaroundFurther() {
   gatherPasses();
-  for (double seconds = 0; result_.workaround && result_.workaround->passes < kPassesWanted;) {
+  const int wanted = divisible_ ? kPassesWanted : kPassesOfCommand;
+  for (double seconds = 0; result_.workaround && result_.workaround->passes < wanted;) {
     const std::optional<Trial> again = passAgain(published_);
     if (!again) return;
     ++result_.workaround->passes;
@@ -270,37 +382,14 @@ void WorkaroundSearch::runWorkaroundFurther() {
 }
 
 std::optional<Trial> WorkaroundSearch::passAgain(const Selection& selection) {
-  const Trial again = runWith(selection, Purpose::Confirm);
-  if (cures(selection, again)) return again;
+  const Trial again = trials_.run(selection, Purpose::Confirm);
+  if (trials_.cures(selection, again)) return again;
   rareFaultSeen_ = rareFaultSeen_ || isFailure(again.outcome);
-  publish(std::nullopt);
+  if (result_.workaround) publish(std::nullopt);
   noteFailure(selection, again);
-  widen(selection, again);
+  if (isFailure(again.outcome)) failed_.insert(selection);
+  widenAfter({selection, failure_}, again);
   return std::nullopt;
-}
-
-/// A worker that was killed or stopped is not the failure come back, unless the failure was just that.
-bool WorkaroundSearch::runUnchanged() {
-  const auto stopped = [](const Trial& one) { return one.incident && diagnosis::workerStopped(*one.incident); };
-  Trial trial = runWith({}, Purpose::Confirm);
-  if (stopped(trial) && !stopped(failure_)) trial = runWith({}, Purpose::Confirm);  // It is no pass either.
-  const bool failed =
-      (isFailure(trial.outcome) || trial.outcome == failure_.outcome) && (!stopped(trial) || stopped(failure_));
-  ++result_.unchanged.runs;
-  result_.unchanged.failures += failed ? 1 : 0;
-  return failed;
-}
-
-TrialSpec WorkaroundSearch::specWith(const Selection& selection, Purpose purpose) const {
-  TrialSpec spec = failure_.spec;
-  spec.purpose = purpose;
-  for (size_t index : selection) spec.change = combined(spec.change, remedies_[index].change);
-  return spec;
-}
-
-Trial WorkaroundSearch::runWith(const Selection& selection, Purpose purpose) {
-  if (!selection.empty()) tried_.insert(selection);
-  return run_({specWith(selection, purpose)}).front();
 }
 
 void WorkaroundSearch::publish(std::optional<Workaround> workaround) {

@@ -2,22 +2,18 @@
 
 #include <deque>
 #include <functional>
-#include <set>
+#include <span>
 
-#include "repro/search/remedies.hpp"
-#include "repro/search/search.hpp"
+#include "repro/search/remedy_trials.hpp"
 
 namespace ncclprobe::repro {
-
-/// Whether no set-up has been seen to both fail and pass.
-bool isSteady(const SearchResult& result);
 
 /// Finds the cheapest small set of remedies that passes the full workload, and confirms it against the unchanged
 /// set-up.
 class WorkaroundSearch {
  public:
   /// Keeps `result`'s workaround and tally up to date, and calls `onImproved` when the workaround changes. Unless
-  /// `divisible`, it runs only the failure's own workload.
+  /// `divisible`, it runs only the failure's own workload, and as seldom as it can.
   WorkaroundSearch(const Evidence& known, const RunTrials& run, const Trial& failure, SearchResult& result,
                    std::function<void()> onImproved, bool divisible = true);
 
@@ -36,52 +32,60 @@ class WorkaroundSearch {
   [[nodiscard]] const Trial& failureWithEqualSettings() const { return withEqualSettings_; }
 
  private:
-  /// Indices into the list of remedies.
-  using Selection = std::set<size_t>;
   struct Candidate {
     Selection selection;
-    Trial parent;  ///< The failure that it was proposed for.
+    Trial parent;      ///< The failure that it was proposed for.
+    size_t added = 0;  ///< The remedy that the parent's set-up lacked.
   };
+  using Wanted = std::function<bool(const Candidate&)>;
 
-  void tryWhile(const std::function<bool(const Selection&)>& wanted);
+  [[nodiscard]] bool over() const { return result_.workaround || tooRare_ || trials_.vanished(); }
+  void tryWhile(const Wanted& wanted);
+  /// Takes the first wanted candidate off the queue, with the others that can share its run.
+  std::vector<Candidate> takeGroup(const Wanted& wanted);
+  /// Halves a group that passes. Returns whether the whole group has failed.
+  bool tryTogether(std::span<const Candidate> group, bool knownToPass);
+  void trySuspectedTransport();
+  bool failsWithEverything();
   void widen(const Selection& selection, const Trial& failed, Cost cheapest = Cost::None);
+  /// Queues the wider selections that are worth a try, now that this one has failed.
+  void widenAfter(const Candidate& candidate, const Trial& trial);
   void tryOut(const Candidate& candidate);
+  void follow(const Candidate& candidate, Trial trial);
   void noteFailure(const Selection& selection, const Trial& failed);
   /// Runs the collectives that the workload lacks, where the selection may have left them broken. Returns a failure.
   std::optional<Trial> failureOfOtherCollectives(const Selection& selection);
   void confirm(const Selection& selection, const Trial& passed, Confidence atMost);
+  [[nodiscard]] double luckWith(int passes) const;
   [[nodiscard]] int passesForProof() const;
   /// Runs a workaround that luck cannot explain until it has passed that often, and then calls it proven.
   void gatherPasses();
   void runWorkaroundFurther();
   /// Runs the selection once more, and withdraws the workaround if that does not pass.
   std::optional<Trial> passAgain(const Selection& selection);
-  [[nodiscard]] bool cures(const Selection& selection, const Trial& trial) const;
   [[nodiscard]] bool all(const Selection& selection, bool Remedy::*property) const;
-  [[nodiscard]] bool vanished() const;
-  bool runUnchanged();
-  [[nodiscard]] TrialSpec specWith(const Selection& selection, Purpose purpose) const;
-  Trial runWith(const Selection& selection, Purpose purpose);
   void publish(std::optional<Workaround> workaround);
 
   const RunTrials& run_;
   Trial failure_;
   Trial withEqualSettings_;
+  Selection equalizing_;  ///< The selection behind that failure.
   std::vector<Remedy> remedies_;
   SearchResult& result_;
   std::function<void()> onImproved_;
   bool divisible_;
+  RemedyTrials trials_;
   std::deque<Candidate> queue_;
   std::set<Selection> queued_;
-  std::set<Selection> tried_;
-  std::set<Selection> failed_;              ///< These failed at the first try, and have never passed.
+  std::set<Selection> failed_;              ///< These have failed, alone or in a group.
   Candidate plainest_;                      ///< The most transports that were switched off together.
-  Selection published_;                     ///< The selection behind the result's workaround.
+  Selection suspected_;                     ///< It switches off the transport in which the user's command stood still.
+  Selection published_;                     ///< The selection that is being confirmed, or was last.
   Confidence earned_ = Confidence::Likely;  ///< What that workaround is, once it has passed often enough.
   bool rareFaultSeen_ = false;              ///< Some selection has both passed and failed.
+  bool tooRare_ = false;                    ///< The failure comes too seldom to tell a cure from luck.
   /// These cured the workload, but left another collective broken. Each has the trial that passed.
   std::deque<std::pair<Selection, Trial>> partialCures_;
-  int runsBefore_;
 };
 
 }  // namespace ncclprobe::repro

@@ -50,13 +50,6 @@ bool foundFault(const Report& report) {
   return report.verdict.status == Status::Failed || report.verdict.status == Status::Degraded;
 }
 
-bool showsHang(const Report& report) {
-  const std::optional<JobCalls>& job = report.evidence.calls;
-  if (!job || diagnosis::waitsForFiles(report.evidence)) return false;
-  return std::ranges::any_of(job->processes, &ProcessCalls::stalled) ||
-         (job->alarmed && report.verdict.status == Status::Failed);
-}
-
 /// Saves the recording and gives the verdicts. That can block or fail, so it runs on a thread of its own.
 ///
 /// Watchers that share a folder give one verdict. The first to see a stall sets the marker alarm-N. Each then saves
@@ -177,7 +170,7 @@ class WatchMonitor {
     if (givesVerdict) {
       tracker_.update(Seconds(0));
       Report report = currentReport();
-      if (showsHang(report)) {
+      if (diagnosis::showsHang(report)) {
         complain(options_.kill_on_hang ? "the job hangs, and will be ended" : "the job hangs; it is left running");
         lastVerdict_ = output_.verdict_text(report, saveReport(report));
         say(lastVerdict_, stderr);

@@ -1,0 +1,111 @@
+// What `bisect` has found out about the user's command. No other detector sees its evidence, because nothing was
+// probed.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.hpp"
+#include "diagnosis/detector.hpp"
+#include "diagnosis/failure.hpp"
+#include "model/wording.hpp"
+
+namespace ncclprobe::diagnosis {
+namespace {
+
+Candidates faultsOfFirstRun(const Evidence& evidence) {
+  const CommandFacts& command = evidence.command.value();
+  const bool cured = workaroundOf(evidence) != nullptr;
+  Candidates found;
+  for (const Finding& fault : command.faults) {
+    Candidate finding{.id = CauseId::find(fault.id),
+                      .confidence = fault.confidence,
+                      .scope = fault.scope,
+                      .title = fault.title,
+                      .cause = fault.cause,
+                      .fix = fault.fix,
+                      .evidence = fault.evidence,
+                      .ranks = fault.ranks,
+                      .hosts = fault.hosts,
+                      .links = fault.links,
+                      .nics = fault.nics,
+                      .caveat = cured ? "" : fault.caveat,
+                      .settle = fault.settle,
+                      .basis = Basis::CallRecords,
+                      .earlier_faults = static_cast<int>(found.size())};
+    if (found.empty() && evidence.search) {
+      finding.evidence.insert(finding.evidence.begin(), describeRuns(evidence));
+      if (evidence.search->finished && !cured && evidence.search->unchanged.failures > 1)
+        finding.title += "; no setting that was tried cures it";
+    }
+    // The cure says more than that the job hangs.
+    if (cured && (finding.id == "nccl-hang"_cause || finding.id == "nccl-error"_cause))
+      finding.yields = Yields::ToAnyError;
+    found.push_back(std::move(finding));
+  }
+  return found;
+}
+
+Candidates notSearched(const Evidence& evidence) {
+  const CommandFacts& command = evidence.command.value();
+  if (command.obstacle) {
+    Candidate finding = warning(command.obstacle->title);
+    finding.fix = command.obstacle->fix;
+    finding.untested = true;
+    return {finding};
+  }
+  if (!command.own_fault) return {};
+  Candidate finding = note("no NCCL setting cures that, so none was tried");
+  finding.id = "bisect-declined"_cause;
+  return {finding};
+}
+
+Candidates runsThatDidNotCount(const Evidence& evidence) {
+  std::set<std::string> reasons;
+  size_t runs = 0;
+  for (const Trial& trial : evidence.trials) {
+    if (trial.outcome != Outcome::NotApplicable || trial.spec.purpose == Purpose::Baseline) continue;
+    reasons.insert(trial.note);
+    ++runs;
+  }
+  if (runs == 0) return {};
+  return {note(
+      fmt::format("{} showed nothing: {}", counted(runs, "run"), describeList({reasons.begin(), reasons.end()}, 2)),
+      {reasons.begin(), reasons.end()})};
+}
+
+Candidates failureStayedAway(const Evidence& evidence) {
+  const CommandFacts& command = evidence.command.value();
+  if (!command.faults.empty() || command.obstacle || evidence.early_end) return {};
+  return {note("a rare fault needs more runs, which --repeat gives" +
+               (command.cut_short
+                    ? fmt::format(", and a later one a longer --pass-after than {:g} s", command.pass_after.value_or(0))
+                    : ""))};
+}
+
+Candidates searchInterrupted(const Evidence& evidence) {
+  if (!evidence.early_end) return {};
+  const std::string& folder = evidence.command.value().folder;
+  const std::string resume =
+      folder.empty() ? "run it again" : fmt::format("run it again with --out {} to resume it", shellQuote(folder));
+  Candidate finding = warning(fmt::format("the search stopped after {}: {}", counted(evidence.trials.size(), "run"),
+                                          evidence.early_end->detail));
+  finding.fix = resume;
+  if (evidence.firstFailure() != nullptr) finding.title += "; " + resume;
+  finding.untested = true;
+  return {finding};
+}
+
+}  // namespace
+
+Detectors commandDetectors() {
+  Detectors all = workaroundDetectors();
+  all.insert(all.end(), {{"nccl-hang", faultsOfFirstRun},
+                         {"bisect-impossible", notSearched},
+                         {"runs-not-counted", runsThatDidNotCount},
+                         {"command-passed", failureStayedAway},
+                         {"ended-early", searchInterrupted}});
+  return all;
+}
+
+}  // namespace ncclprobe::diagnosis

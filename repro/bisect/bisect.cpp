@@ -5,8 +5,8 @@
 #include "base/console.hpp"
 #include "base/text.hpp"
 #include "diagnosis/diagnosis.hpp"
+#include "evidence/inputs.hpp"
 #include "launch/host_messenger.hpp"
-#include "repro/analysis.hpp"
 #include "repro/bisect/command_search.hpp"
 #include "repro/bisect/member.hpp"
 
@@ -88,7 +88,9 @@ void bisect(const BisectSetup& setup, Observer& observer) {
 std::optional<Evidence> unfinishedSearchIn(const std::filesystem::path& folder) {
   std::error_code ignored;
   if (!std::filesystem::exists(folder / "report.json", ignored)) return std::nullopt;
-  Report report = openReport(folder, "holds no report");
+  std::vector<Report> reports = evidence::readInputs({folder / "report.json"}, true).reports;
+  if (reports.empty()) return std::nullopt;
+  Report& report = reports.front();
   return report.evidence.command && !report.complete ? std::optional(std::move(report.evidence)) : std::nullopt;
 }
 

@@ -148,7 +148,7 @@ class CommandSearch final : public Experiments {
       std::tie(evidence_.ranks, evidence_.hosts, evidence_.job, evidence_.stacks) =
           std::tie(seen.ranks, seen.hosts, seen.job, seen.stacks);
       completeRanks(evidence_, hellos);
-      std::ranges::move(seen.attachments, std::back_inserter(evidence_.attachments));
+      std::ranges::move(seen.attachments, std::back_inserter(reading.logs));
       keepLogs(reading);
     }
     if (reading.trial.incident) {

@@ -89,7 +89,8 @@ const std::vector<Setting>& settings() {
            .means = "ll128"_cause},
           {.name = "proto-simple", .value = "Simple", .cost = Cost::Moderate, .includes = "ll128-off",
            .acts_on = kCollectives, .in_plainest = true},
-          {.name = "proto-ll", .value = "LL", .cost = Cost::Heavy, .acts_on = kCollectives},
+          // Beside the tree, NCCL 2.32 finds no way to run an allgather.
+          {.name = "proto-ll", .value = "LL", .cost = Cost::Heavy, .clashes_with = "tree", .acts_on = kCollectives},
           {.name = "valid-protocol", .value = "Simple", .cost = Cost::None, .hints = {"bad-setting"},
            .needs_hint = true, .replaces_refused = true, .means = "bad-setting"_cause}}},
       // Plain Tree breaks the collectives that have no tree. From 2.24, it can be limited to allreduce.

@@ -38,9 +38,10 @@ struct Switch {
   std::string_view value;
   bool unsets = false;
   Cost cost = Cost::Slight;
-  std::string_view topic;     ///< Switches of one topic are never combined. By default, the topic is the variable.
-  std::string_view includes;  ///< A cheaper switch of its topic, which cures nothing that this one does not.
-  Settings also;              ///< Other variables that it sets.
+  std::string_view topic;         ///< Switches of one topic are never combined. By default, the topic is the variable.
+  std::string_view includes;      ///< A cheaper switch of its topic, which cures nothing that this one does not.
+  std::string_view clashes_with;  ///< A switch of another topic that NCCL cannot follow together with this one.
+  Settings also;                  ///< Other variables that it sets.
 
   // When it applies.
   Feature acts_on;

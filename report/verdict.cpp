@@ -54,7 +54,9 @@ std::string listRows(const std::string& label, std::span<const std::string> text
 
 std::string describeHealthy(const Report& report) {
   const Evidence& evidence = report.evidence;
-  if (evidence.command) return "the command did not fail in " + counted(evidence.trials.size(), "run");
+  if (evidence.command)
+    return "the command did not fail in " +
+           counted(std::ranges::count(evidence.trials, Outcome::Pass, &Trial::outcome), "run");
   std::vector<std::string> passed;
   for (Stage stage : evidence.allStages()) {
     if (evidence.outcomeOf(stage) == Outcome::Pass) passed.push_back(name(stage));

@@ -104,9 +104,8 @@ int repeatsFor(const Evidence& evidence, const Trial& failure) {
     if (spec.workload == failure.spec.workload) alike = {alike.runs + 1, alike.failures + (failed ? 1 : 0)};
   }
   int repeats = 1;
-  // Each of these was run until it failed, so one failure says nothing about the rate.
   for (const Tally tally : {alike, sameRanks, diagnosis::unchangedRuns(evidence)}) {
-    if (tally.failures > 0) repeats = std::max(repeats, runsToSee({tally.runs - 1, tally.failures - 1}, kOdds));
+    if (tally.failures > 0) repeats = std::max(repeats, runsToSee(tally, kOdds));
   }
   return repeats;
 }

@@ -75,15 +75,14 @@ void endDescendants(const ChildProcess& command) {
 
 ExitStatus keepJob(const std::vector<std::string>& command, const Environment& environment) {
   sigset_t awaited;
-  sigemptyset(&awaited);
-  for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGCHLD}) sigaddset(&awaited, number);
+  sigfillset(&awaited);  // A scheduler may send any signal to all processes of a job.
   sigprocmask(SIG_BLOCK, &awaited, nullptr);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   const ChildProcess child(command, environment, {STDOUT_FILENO, STDERR_FILENO});
   while (!child.exitStatus()) {
     const int number = sigwaitinfo(&awaited, nullptr);
-    if (number > 0 && number != SIGCHLD) break;
+    if (number == SIGTERM || number == SIGINT || number == SIGHUP) break;
     reapOrphans(child.pid());
   }
   endDescendants(child);

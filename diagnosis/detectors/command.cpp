@@ -13,6 +13,8 @@
 namespace ncclprobe::diagnosis {
 namespace {
 
+bool failedIfChanged(const Trial& trial) { return trial.spec.change.empty() || trial.incident; }
+
 Candidates faultsOfFirstRun(const Evidence& evidence) {
   const CommandFacts& command = evidence.command.value();
   const bool cured = workaroundOf(evidence) != nullptr;
@@ -35,7 +37,8 @@ Candidates faultsOfFirstRun(const Evidence& evidence) {
                       .earlier_faults = static_cast<int>(found.size())};
     if (found.empty() && evidence.search) {
       finding.evidence.insert(finding.evidence.begin(), describeRuns(evidence));
-      if (evidence.search->finished && !cured && evidence.search->unchanged.failures > 1)
+      if (evidence.search->finished && evidence.search->unchanged.failures > 1 &&
+          std::ranges::all_of(evidence.trials, failedIfChanged))
         finding.title += "; no setting that was tried cures it";
     }
     // The cure says more than that the job hangs.
@@ -56,22 +59,25 @@ Candidates notSearched(const Evidence& evidence) {
   }
   if (!command.own_fault) return {};
   Candidate finding = note("no NCCL setting cures that, so none was tried");
+  if (!command.faults.empty() && knowledge::isAbout(command.faults.front(), "rank-absent"))
+    finding.title += "; if the rank was only slow, give a longer --stall-timeout";
   finding.id = "bisect-declined"_cause;
   return {finding};
 }
 
 Candidates runsThatDidNotCount(const Evidence& evidence) {
-  std::set<std::string> reasons;
-  size_t runs = 0;
+  std::set<std::string> notes;
   for (const Trial& trial : evidence.trials) {
-    if (trial.outcome != Outcome::NotApplicable || trial.spec.purpose == Purpose::Baseline) continue;
-    reasons.insert(trial.note);
-    ++runs;
+    if (trial.outcome == Outcome::NotApplicable) notes.insert(trial.note);
   }
-  if (runs == 0) return {};
-  return {note(
-      fmt::format("{} showed nothing: {}", counted(runs, "run"), describeList({reasons.begin(), reasons.end()}, 2)),
-      {reasons.begin(), reasons.end()})};
+  if (notes.empty() || evidence.command.value().obstacle) return {};
+  const std::vector<std::string> reasons(notes.begin(), notes.end());
+  const size_t runs = std::ranges::count(evidence.trials, Outcome::NotApplicable, &Trial::outcome);
+  Candidate finding =
+      note(fmt::format("{} showed nothing: {}", counted(runs, "run"), describeList(reasons, 2)), reasons);
+  finding.untested = runs == evidence.trials.size();
+  if (finding.untested) finding.severity = Severity::Warning;
+  return {finding};
 }
 
 Candidates failureStayedAway(const Evidence& evidence) {

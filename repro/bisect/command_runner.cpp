@@ -18,7 +18,12 @@ constexpr Seconds kWaitForKnownHang{15};
 /// NCCL or the job may give up before our deadline. After a wait of this length, that is a hang all the same.
 constexpr Seconds kWaitThatWasHang{10};
 constexpr Seconds kForOthersToFail{3};
+constexpr int kWaitsUntilIdle = 10;
 constexpr Seconds kBetweenNews{30};
+
+bool isBusy(const ProcessSample& sample) {
+  return sample.moved || sample.slow_work || sample.file_bytes > 0 || sample.cpu_seconds > sample.seconds / 2;
+}
 
 class CommandRunner {
  public:
@@ -32,7 +37,7 @@ class CommandRunner {
     start(change);
     for (Seconds newsAt = kBetweenNews;;) {
       update();
-      if (ended()) return finished(readRun(members_.gather(OrderKind::Collect), hangBeforeEnd()));
+      if (ended()) return finished(readRun(members_.gather(OrderKind::Collect), longWait_));
       if (sum_.alarmed && !failedAt_) {
         RunReading reading = readRun(members_.gather(OrderKind::Inspect), std::max(Seconds(sum_.waited), stall_));
         if (isHang(reading)) return finished(std::move(reading));
@@ -41,6 +46,8 @@ class CommandRunner {
         return finished(readRun(members_.gather(OrderKind::Collect), {}), true);
       } else if (neverStarts()) {
         return finished(readRun(members_.gather(OrderKind::Collect), {}));
+      } else if (auto idle = lookAtQuietJob()) {
+        return std::move(*idle);
       }
       if (time() < newsAt) continue;
       newsAt += std::min(newsAt, 10 * kBetweenNews);
@@ -80,21 +87,22 @@ class CommandRunner {
       sum_.calls += state.calls;
       sum_.progress += state.progress;
       sum_.waited = std::max(sum_.waited, state.waited);
+      sum_.call_waited = std::max(sum_.call_waited, state.call_waited);
+      sum_.failures += state.failures;
       sum_.alarmed = sum_.alarmed || (state.alarmed && !state.exit);
       running_ += state.exit ? 0 : 1;
       if (state.exit && state.exit->failed() && !failedAt_) failedAt_ = time();
     }
-    if (sum_.processes > 0 && !firstCallAt_) firstCallAt_ = time();
+    if (sum_.processes > 0 && !startedAt_) startedAt_ = time();
+    if (sum_.calls > 0 && !firstCallAt_) firstCallAt_ = time();
     if (sum_.progress != before.progress) progressAt_ = time();
-    if (Seconds(sum_.waited) >= std::min(stall_, kWaitThatWasHang)) longWait_ = {time(), Seconds(sum_.waited)};
+    if (sum_.progress != before.progress || sum_.waited > 0) activeAt_ = time();
+    // A wait that ends while no call has failed and no rank is gone was a pause.
+    if (sum_.failures == 0) longWait_ = {};
+    if (Seconds(sum_.call_waited) >= std::min(stall_, kWaitThatWasHang)) longWait_ = Seconds(sum_.call_waited);
   }
 
   [[nodiscard]] bool ended() const { return running_ == 0 || (failedAt_ && time() - *failedAt_ > kForOthersToFail); }
-
-  /// A launcher takes some seconds to end after its ranks have given up.
-  [[nodiscard]] Seconds hangBeforeEnd() const {
-    return longWait_ && time() - longWait_->first < kFullWait / 2 ? longWait_->second : Seconds(0);
-  }
 
   [[nodiscard]] bool isHang(const RunReading& reading) const {
     if (!reading.trial.incident || !diagnosis::showsHang(reading.report)) return false;
@@ -110,21 +118,50 @@ class CommandRunner {
   bool farEnough() {
     if (failedAt_ || !firstCallAt_ || (!options_.pass_after && known_.faults.empty())) return false;
     const RunLength wanted = lengthOfPass(known_.failed_at);
-    const bool beyond = options_.pass_after ? time().count() >= *options_.pass_after
+    // A setting may make the job so slow that it has not come to the failure by the user's time.
+    const bool beyond = options_.pass_after ? pastUsersTime() && sum_.calls > known_.failed_at.calls
                                             : length().calls >= wanted.calls && length().seconds >= wanted.seconds;
     if (beyond && !markAt_) markAt_ = time();
-    if (!markAt_ || Seconds(sum_.waited + 1) > time() - *markAt_) return false;
-    // Calls that are not recorded show no progress, and a standstill in them takes longer to see.
-    return progressAt_ > *markAt_ || (sum_.waited == 0 && time() - *markAt_ > 2 * stall_ + kWaitThatWasHang);
+    return markAt_ && progressAt_ > *markAt_ && Seconds(sum_.waited + 1) <= time() - *markAt_;
+  }
+
+  [[nodiscard]] bool pastUsersTime() const { return options_.pass_after && time().count() >= *options_.pass_after; }
+
+  [[nodiscard]] Seconds idleCap() const {
+    return kWaitsUntilIdle * Seconds(options_.stall_timeout.value_or(kFullWait.count()));
   }
 
   [[nodiscard]] bool neverStarts() const {
-    return !firstCallAt_ && !known_.faults.empty() && time() > 3 * Seconds(known_.start_seconds) + 2 * kFullWait;
+    const Seconds cap =
+        known_.faults.empty() ? kWaitsUntilIdle * kFullWait : 3 * Seconds(known_.start_seconds) + 2 * kFullWait;
+    return !startedAt_ && time() > cap;
+  }
+
+  /// Records that show neither progress nor a wait leave open whether the job moves, in calls that are not recorded,
+  /// or works, or stands still outside NCCL. A look from outside tells.
+  std::optional<FinishedRun> lookAtQuietJob() {
+    const Seconds quiet = time() - activeAt_;
+    if (!startedAt_ || failedAt_ || quiet < (pastUsersTime() ? stall_ : idleCap()) || time() - lookedAt_ < stall_)
+      return std::nullopt;
+    RunReading reading = readRun(members_.gather(OrderKind::Inspect), {});
+    const std::vector<ProcessSample>& samples = reading.report.evidence.calls->samples;
+    const bool moves = !samples.empty() && std::ranges::all_of(samples, &ProcessSample::moved);
+    if (moves && pastUsersTime() && !reading.trial.incident) return finished(std::move(reading), true);
+    if (std::ranges::any_of(samples, isBusy)) {
+      activeAt_ = time();
+    } else if (quiet >= idleCap()) {
+      reading.trial = {.outcome = Outcome::NotApplicable,
+                       .note = fmt::format("it stood still outside NCCL for {:.0f} s", quiet.count())};
+      return finished(std::move(reading));
+    }
+    members_.postponeAlarm();
+    lookedAt_ = time();
+    return std::nullopt;
   }
 
   [[nodiscard]] FinishedRun finished(RunReading reading, bool cutShort = false) const {
     reading.trial.seconds = time().count();
-    return {std::move(reading), length(), firstCallAt_.value_or(time()).count(), cutShort};
+    return {std::move(reading), length(), startedAt_.value_or(time()).count(), cutShort};
   }
 
   Members& members_;
@@ -134,12 +171,15 @@ class CommandRunner {
   Seconds started_{0};
   RunState sum_;
   int running_ = 0;
+  Seconds longWait_{0};  ///< The length of a long wait that is under way, or that ended in a failure.
   // These count from the start of the run.
+  std::optional<Seconds> startedAt_;  ///< When it began to create a communicator.
+  Seconds activeAt_{0};
+  Seconds lookedAt_{0};
   std::optional<Seconds> firstCallAt_;
   Seconds progressAt_{0};
   std::optional<Seconds> markAt_;
   std::optional<Seconds> failedAt_;
-  std::optional<std::pair<Seconds, Seconds>> longWait_;  ///< When a long wait was last seen, and its length then.
 };
 
 }  // namespace

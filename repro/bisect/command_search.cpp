@@ -8,9 +8,10 @@
 #include "base/text.hpp"
 #include "evidence/secrets.hpp"
 #include "evidence/signatures.hpp"
+#include "evidence/trial_logs.hpp"
 #include "model/wording.hpp"
 #include "repro/bisect/command_runner.hpp"
-#include "repro/search/remedies.hpp"
+#include "repro/search/fabric_leads.hpp"
 #include "repro/search/search.hpp"
 
 namespace ncclprobe::repro {
@@ -21,7 +22,10 @@ void completeRanks(Evidence& evidence, const std::vector<Notice>& hellos) {
   const std::vector<MemberFacts>& members = evidence.command->members;
   const auto read =
       std::ranges::find_if(evidence.ranks, [](const RankFacts& one) { return one.identity.nccl_version > 0; });
-  const Identity usual = read == evidence.ranks.end() ? Identity{} : read->identity;
+  const std::vector<int> logged = versionNumbers(evidence.nccl_build.substr(0, evidence.nccl_build.find('+')));
+  Identity usual = read == evidence.ranks.end() ? Identity{} : read->identity;
+  if (usual.nccl_version == 0 && logged.size() == 3)
+    usual.nccl_version = 10000 * logged[0] + 100 * logged[1] + logged[2];
   std::map<std::string, size_t> memberOf;
   for (size_t member = 0; member < members.size(); ++member) {
     for (const std::string& host : members[member].job_hosts) memberOf.try_emplace(host, member);
@@ -71,6 +75,11 @@ std::optional<Finding> obstacleIn(const RunReading& reading) {
         .fix = "start it once for each host: srun --ntasks-per-node 1 ncclprobe bisect -- torchrun ..."};
   }
   const Trial& trial = reading.trial;
+  if (trial.outcome == Outcome::NotApplicable && !job.exit) {
+    return Finding{
+        .title = "the command did not hang in NCCL: " + trial.note,
+        .fix = "see in the report where each rank was; if it only waits long, give a longer --stall-timeout"};
+  }
   if (trial.incident && !reading.own_fault && trial.incident->at.activity == Activity::Collective &&
       trial.transports.empty() && trial.networks.empty()) {
     return Finding{.title = "NCCL's log is missing, so nothing would show whether NCCL obeys a setting",
@@ -78,6 +87,14 @@ std::optional<Finding> obstacleIn(const RunReading& reading) {
   }
   return std::nullopt;
 }
+
+std::vector<Library> librariesOfAll(std::vector<Library> own, const std::vector<Notice>& hellos) {
+  for (const Notice& hello : hellos)
+    std::erase_if(own, [&](const Library& library) { return std::ranges::count(hello.libraries, library.path) == 0; });
+  return own;
+}
+
+struct RunsAreUseless {};
 
 class CommandSearch final : public Experiments {
  public:
@@ -102,21 +119,30 @@ class CommandSearch final : public Experiments {
     std::erase_if(known.trials, [](const Trial& trial) { return trial.spec.purpose != Purpose::Baseline; });
     known.plan = Plan{.nccl_libs = {""}};  // The first stands for the command's own.
     std::ranges::copy(setup_.options.nccl_libs, std::back_inserter(known.plan->nccl_libs));
-    if (!known.hosts.empty()) known.hosts.front().libraries = setup_.libraries;
-    showPlan(known);
-    search(known, *this);
+    // Without the job's own version, a copy of the same NCCL would look like another build.
+    if (!known.hosts.empty() && !known.ranks.empty() && known.ranks.front().identity.nccl_version > 0)
+      known.hosts.front().libraries = librariesOfAll(setup_.libraries, hellos);
+    remedies_ = remediesFor(known, *known.firstFailure());
+    showPlan(*known.firstFailure());
+    try {
+      search(known, *this);
+    } catch (const RunsAreUseless&) {
+      return;  // The evidence says why.
+    }
   }
 
  private:
   [[nodiscard]] bool divisible() const override { return false; }
 
-  void showPlan(const Evidence& known) const {
-    const Trial& failure = *known.firstFailure();
+  void showPlan(const Trial& failure) const {
+    std::vector<Remedy> ordered = remediesForStuckCards(evidence_);
+    const auto cards = std::ssize(ordered);
+    std::ranges::copy_if(remedies_, std::back_inserter(ordered),
+                         [&](const Remedy& one) { return one.matters(failure); });
+    std::stable_partition(ordered.begin() + cards, ordered.end(),
+                          [](const Remedy& one) { return one.corroborated || one.ends_stall; });
     std::vector<std::string> changes;
-    for (const Remedy& remedy : remediesFor(known, failure)) {
-      if (remedy.matters(failure))
-        changes.insert(remedy.ends_stall ? changes.begin() : changes.end(), describe(remedy.change));
-    }
+    for (const Remedy& remedy : ordered) changes.push_back(describe(remedy.change));
     const RunLength wanted = lengthOfPass(facts_.failed_at);
     observer_.note("Seen: " + facts_.faults.front().title + ".");
     observer_.note(fmt::format(
@@ -139,17 +165,16 @@ class CommandSearch final : public Experiments {
     RunReading& reading = run.reading;
     facts_.obstacle = obstacleIn(reading);
     facts_.cut_short = facts_.cut_short || run.cut_short;
-    if (!reading.report.evidence.calls->sawNccl())
-      reading.trial = {.outcome = Outcome::NotApplicable, .note = "it made no NCCL call"};
     if (evidence_.trials.empty() || reading.trial.incident) {
       for (size_t member = 0; member < facts_.members.size(); ++member)
         facts_.members[member].job_hosts = reading.hosts[member];
       Evidence& seen = reading.report.evidence;
       std::tie(evidence_.ranks, evidence_.hosts, evidence_.job, evidence_.stacks) =
           std::tie(seen.ranks, seen.hosts, seen.job, seen.stacks);
-      completeRanks(evidence_, hellos);
       std::ranges::move(seen.attachments, std::back_inserter(reading.logs));
       keepLogs(reading);
+      evidence::quoteLogs(evidence_);
+      completeRanks(evidence_, hellos);
     }
     if (reading.trial.incident) {
       std::ranges::copy_if(reading.report.verdict.findings, std::back_inserter(facts_.faults),
@@ -178,14 +203,13 @@ class CommandSearch final : public Experiments {
     FinishedRun run = runOnce(spec.change);
     Trial& trial = run.reading.trial;
     const Trial& first = *evidence_.firstFailure();
-    const JobCalls& job = *run.reading.report.evidence.calls;
-    std::string unrelated = whyIgnored(spec.change, job.samples);
-    if (!job.sawNccl()) {
-      unrelated = "it made no NCCL call";
-    } else if (run.reading.own_fault && trial.incident) {
-      unrelated = "it failed in another way: " + trial.incident->groups.front().message;
-    } else if (!trial.incident && job.exit && job.exit->failed()) {
-      unrelated = "it ended with " + describe(*job.exit);
+    const bool tooShort = trial.outcome == Outcome::Pass && run.length.calls < facts_.failed_at.calls;
+    const std::string unrelated =
+        tooShort ? "it ended before the point of the failure" : whyUnrelated(spec.change, run.reading);
+    if (tooShort) {
+      facts_.obstacle = {
+          .title = "the job now ends before the point where it failed: have each run start from the same checkpoint",
+          .fix = "start a new search with a command that does the same work each time"};
     }
     const bool firstOfKind = std::ranges::none_of(evidence_.trials, [&](const Trial& other) {
       return other.outcome == (unrelated.empty() ? trial.outcome : Outcome::NotApplicable);
@@ -197,7 +221,26 @@ class CommandSearch final : public Experiments {
                           std::max(facts_.failed_at.seconds, run.length.seconds)};
     }
     facts_.cut_short = facts_.cut_short || run.cut_short;
-    return {conclude(std::move(trial), spec)};
+    std::vector<Trial> trials{conclude(std::move(trial), spec)};
+    if (facts_.obstacle) throw RunsAreUseless{};
+    return trials;
+  }
+
+  /// Says why the run speaks neither for nor against the change, or nothing.
+  [[nodiscard]] std::string whyUnrelated(const Change& change, const RunReading& reading) const {
+    const Trial& trial = reading.trial;
+    if (trial.outcome == Outcome::NotApplicable) return trial.note;
+    if (trial.incident && reading.own_fault)
+      return "it failed in another way: " + trial.incident->groups.front().message;
+    if (std::string why = whyIgnored(change, reading.report.evidence.calls->samples); !why.empty()) return why;
+    // What a job sets in its own code shows only in what NCCL then does.
+    for (const Remedy& remedy : remedies_) {
+      const bool applied =
+          remedy.cost >= Cost::Transport && !remedy.change.nccl_lib && combined(change, remedy.change) == change;
+      if (applied && !trial.transports.empty() && !remedy.tookEffect(trial))
+        return "NCCL did not obey " + describe(remedy.change) + ", which the job may set itself";
+    }
+    return "";
   }
 
   /// A member gives all its ranks the same settings.
@@ -236,6 +279,7 @@ class CommandSearch final : public Experiments {
   Observer& observer_;
   Evidence& evidence_;
   CommandFacts& facts_;
+  std::vector<Remedy> remedies_;
   std::list<Trial> earlier_;  ///< The runs of an interrupted search that this one has not asked for yet.
 };
 

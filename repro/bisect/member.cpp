@@ -15,10 +15,12 @@ class Member {
 
   Dismissal serve(StopSignals& signals, ExitTimer& exitTimer) {
     constexpr Seconds kWaitForVerdict{10};
-    router_.notify({.kind = NoticeKind::Hello,
-                    .text = thisHost(),
-                    .settings = reportableSettings(setup_.environment),
-                    .identity = {.process = setup_.process}});
+    Notice hello{.kind = NoticeKind::Hello,
+                 .text = thisHost(),
+                 .settings = reportableSettings(setup_.environment),
+                 .identity = {.process = setup_.process}};
+    for (const Library& library : setup_.libraries) hello.libraries.push_back(library.path);
+    router_.notify(hello);
     AwakeClock clock;
     for (Seconds leaveAt = kMemberSilence; !dismissal_.heard && clock.tick() < leaveAt;) {
       waitForInput({router_.orders().descriptor(), signals.descriptor()}, Seconds(0.02));

@@ -12,7 +12,7 @@ Fields fieldsOf(Order& it) {
 }
 Fields fieldsOf(RunState& it) {
   return {{"processes", it.processes}, {"calls", it.calls}, {"progress", it.progress}, {"waited", it.waited},
-          {"alarmed", it.alarmed}, {"exit", it.exit}};
+          {"call_waited", it.call_waited}, {"failures", it.failures}, {"alarmed", it.alarmed}, {"exit", it.exit}};
 }
 Fields fieldsOf(RunRecords& it) {
   return {{"notes", it.notes}, {"records", it.records}, {"digests", it.digests}, {"nccl_log", it.nccl_log},
@@ -20,7 +20,7 @@ Fields fieldsOf(RunRecords& it) {
 }
 Fields fieldsOf(Notice& it) {
   return {{"kind", it.kind}, {"state", it.state}, {"records", it.records}, {"text", it.text},
-          {"settings", it.settings}, {"identity", it.identity}};
+          {"settings", it.settings}, {"identity", it.identity}, {"libraries", it.libraries}};
 }
 // clang-format on
 

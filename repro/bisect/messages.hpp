@@ -40,8 +40,10 @@ struct RunState {
   uint64_t processes = 0;  ///< Those that have called NCCL.
   uint64_t calls = 0;
   uint64_t progress = 0;
-  double waited = 0;     ///< The longest that a running process has had a call outstanding without progress.
-  bool alarmed = false;  ///< A deadline has passed.
+  double waited = 0;       ///< The longest that a running process has had a call outstanding without progress.
+  double call_waited = 0;  ///< The same, apart from the creation of a communicator.
+  uint64_t failures = 0;   ///< The calls that have failed, and the processes that are gone.
+  bool alarmed = false;    ///< A deadline has passed.
   std::optional<ExitStatus> exit;
 };
 Fields fieldsOf(RunState& it);
@@ -64,8 +66,9 @@ struct Notice {
   std::optional<RunState> state;  ///< State, while the command runs.
   std::optional<RunRecords> records;
   std::string text;      ///< Hello: the host. Signalled: the signal. Unable: why.
-  Environment settings;  ///< Hello, like the next.
+  Environment settings;  ///< Hello, like the next two.
   Identity identity;
+  std::vector<std::string> libraries;
 };
 Fields fieldsOf(Notice& it);
 

@@ -107,6 +107,13 @@ std::string transportOfStall(const Finding& leading, const Trial& trial) {
   return trial.uses("P2P/") ? "in-p2p" : trial.uses("SHM/") ? "in-shm" : "";
 }
 
+/// A scheduler, a person or the kernel sends these, and the job's own errors do not.
+bool endedFromOutside(const JobCalls& job) {
+  const int signal = job.exit.value_or(ExitStatus{}).signal;
+  return signal == SIGTERM || signal == SIGKILL || signal == SIGINT || signal == SIGHUP || signal == SIGUSR1 ||
+         signal == SIGUSR2;
+}
+
 void addFailure(RunReading& reading, Seconds waited) {
   const JobCalls& job = *reading.report.evidence.calls;
   const Finding& leading = reading.report.verdict.findings.front();
@@ -133,7 +140,14 @@ RunReading readRun(const std::vector<RunRecords>& members, Seconds waited) {
   RunReading reading{.unseen_ranks = countUnseenRanks(job)};
   addNcclLogs(reading.trial, members, recordings, evidence);
   reading.report = makeReport(std::move(evidence), false);
-  if (reading.report.verdict.status == Status::Failed) addFailure(reading, waited);
+  const JobCalls& seen = *reading.report.evidence.calls;
+  if (reading.report.verdict.status == Status::Failed && (waited > Seconds(0) || !endedFromOutside(seen))) {
+    addFailure(reading, waited);
+  } else if (!seen.sawNccl()) {
+    reading.trial = {.outcome = Outcome::NotApplicable, .note = "it made no NCCL call"};
+  } else if (seen.exit && seen.exit->failed()) {
+    reading.trial = {.outcome = Outcome::NotApplicable, .note = "it ended with " + describe(*seen.exit)};
+  }
 
   for (size_t member = 0; member < members.size(); ++member) {
     std::set<std::string> hosts;

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "repro/workers/permissions.hpp"
 #include "schema/watcher_notes.hpp"
+#include "watchdog/procfs.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -93,6 +94,22 @@ WatchedRun::~WatchedRun() {
     return keeper_.exitStatus().has_value();
   };
   waitUntil(gone, kJobEndingCap, Seconds(0.02));
+  endOrphanedRanks();
+}
+
+/// There are none, unless the keeper itself was killed.
+void WatchedRun::endOrphanedRanks() {
+  const auto noneLeft = [&] {
+    tracker_.update(Seconds(0));
+    bool none = true;
+    for (const watchdog::RecordedProcess& rank : tracker_.processes()) {
+      if (rank.gone()) continue;
+      none = false;
+      for (const watchdog::ProcessId& process : watchdog::processTree(rank.notes().pid)) kill(process.pid, SIGKILL);
+    }
+    return none;
+  };
+  waitUntil(noneLeft, Seconds(10), Seconds(0.05));
 }
 
 void WatchedRun::stop() const { keeper_.signal(SIGTERM); }
@@ -116,7 +133,10 @@ RunState WatchedRun::update() {
   for (const watchdog::RecordedProcess& process : tracker_.processes()) {
     state_.calls += process.header().calls;
     state_.progress += process.header().progress;
-    if (!process.gone()) state_.waited = std::max(state_.waited, process.notes().waited);
+    state_.failures += process.header().failures + (process.gone() ? 1 : 0);
+    if (process.gone()) continue;
+    state_.waited = std::max(state_.waited, process.notes().waited);
+    if (process.header().creating == 0) state_.call_waited = std::max(state_.call_waited, process.notes().waited);
   }
   if (exit) {
     tracker_.noteEnd(*exit);

@@ -39,6 +39,7 @@ class WatchedRun {
   };
 
   WatchedRun(const BisectSetup& setup, const Order& order, watchdog::RecorderSocket socket);
+  void endOrphanedRanks();
   void readOutput();
   void addLogs(RunRecords& records) const;
 

@@ -70,6 +70,7 @@ Remedy completed(Remedy remedy, const Setting& setting, const Switch& row, const
   remedy.name = row.name;
   remedy.topic = row.topic.empty() ? setting.variable : row.topic;
   remedy.includes = row.includes;
+  remedy.clashes_with = row.clashes_with;
   remedy.cost = row.cost;
   remedy.ends_stall =
       row.cost >= Cost::Transport && known.command && knowledge::shows({known.command->stalled_in}, row.hints);

@@ -19,7 +19,8 @@ inline constexpr const char* kGivesUpGidIndex =
 struct Remedy {
   std::string_view name;
   std::string_view topic;     ///< Remedies of one topic are alternatives, and are never combined.
-  std::string_view includes;  ///< As for a switch.
+  std::string_view includes;  ///< These two are as for a switch.
+  std::string_view clashes_with;
   Cost cost = Cost::Slight;
   Change change;
   bool corroborated = false;  ///< Something besides the trials' outcomes points to it, so it is tried early.

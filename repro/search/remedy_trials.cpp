@@ -36,6 +36,8 @@ TrialSpec RemedyTrials::specWith(const Selection& selection, Purpose purpose) co
 
 Trial RemedyTrials::run(const Selection& selection, Purpose purpose) {
   Trial trial = run_({specWith(selection, purpose)}).front();
+  // A job can fail for a reason of its own, such as a port that is still in use.
+  if (!divisible_ && trial.outcome == Outcome::NotApplicable) trial = run_({specWith(selection, purpose)}).front();
   Tally& record = records_[selection];
   const bool alike = failsAlike(trial, failure_) && !moved(failure_, trial);
   record.runs += alike || trial.outcome == Outcome::Pass ? 1 : 0;
@@ -63,6 +65,10 @@ bool RemedyTrials::runUnchanged() {
   ++result_.unchanged.runs;
   result_.unchanged.failures += failed ? 1 : 0;
   return failed;
+}
+
+bool RemedyTrials::hasPassed(const Selection& selection) const {
+  return tried(selection) && records_.at(selection).runs > records_.at(selection).failures;
 }
 
 bool RemedyTrials::cures(const Selection& selection, const Trial& trial) const {

@@ -37,8 +37,12 @@ bool isTuning(const Remedy& remedy) {
   return remedy.cost > Cost::None && remedy.cost < Cost::Transport && !remedy.change.nccl_lib && remedy.card.empty();
 }
 
+bool clash(const Remedy& one, const Remedy& other) {
+  return one.topic == other.topic || one.clashes_with == other.name || other.clashes_with == one.name;
+}
+
 bool canShareRun(const Remedy& one, const Remedy& other) {
-  return one.topic != other.topic || one.includes == other.name || other.includes == one.name;
+  return !clash(one, other) || one.includes == other.name || other.includes == one.name;
 }
 
 }  // namespace
@@ -54,9 +58,12 @@ WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, 
       divisible_(divisible),
       trials_(run, failure, remedies_, result, divisible),
       plainest_{{}, failure} {
-  const auto suspect =
-      std::ranges::find_if(remedies_, [&](const Remedy& one) { return one.ends_stall && one.matters(failure); });
-  if (!divisible && suspect != remedies_.end()) suspected_ = {static_cast<size_t>(suspect - remedies_.begin())};
+  for (bool Remedy::*evidence : {&Remedy::avoids_seen_fault, &Remedy::ends_stall}) {
+    const auto fits = [&](const Remedy& one) { return one.*evidence && one.matters(failure); };
+    const auto suspect = std::ranges::find_if(remedies_, fits);
+    if (!divisible && suspected_.empty() && suspect != remedies_.end())
+      suspected_ = {static_cast<size_t>(suspect - remedies_.begin())};
+  }
   // Settings that differ between ranks are made equal in every candidate, before any hardware is blamed.
   if (!remedies_.empty() && remedies_.front().name == knowledge::kEqualSettings) {
     queue_.push_back({*queued_.insert(Selection{0}).first, failure});
@@ -73,7 +80,9 @@ void WorkaroundSearch::tryEach(const std::vector<Remedy>& remedies) {
     if (listed == remedies_.end()) listed = remedies_.insert(listed, remedy);
     listed->avoids_seen_fault = remedy.avoids_seen_fault;
     const Selection selection{static_cast<size_t>(listed - remedies_.begin())};
-    if (!trials_.tried(selection)) tryOut({selection, failure_});
+    if (trials_.tried(selection)) continue;
+    if (!divisible_ && !trials_.tried(suspected_)) suspected_ = selection;
+    tryOut({selection, failure_});
   }
 }
 
@@ -171,7 +180,10 @@ bool WorkaroundSearch::tryTogether(std::span<const Candidate> group, bool knownT
     // They are tried after all if the workaround is withdrawn.
     queue_.insert(queue_.begin(), group.begin() + static_cast<ptrdiff_t>(half), group.end());
   } else if (!over() && tryTogether(group.subspan(half), passed && firstFailed) && firstFailed && passed) {
-    tryOut(whole);  // It takes something of each half.
+    // It takes something of each half, though nothing that NCCL has ignored.
+    std::erase_if(whole.selection, [&](size_t index) { return trial && !remedies_[index].tookEffect(*trial); });
+    if (!whole.selection.empty()) tryOut(whole);
+    return failed_.contains(whole.selection);
   }
   return false;
 }
@@ -199,7 +211,7 @@ bool WorkaroundSearch::failsWithEverything() {
   overSockets.networks = {"Socket"};
   Selection base = equalizing_;
   std::vector<Selection> tunings(1);
-  for (size_t index = 0; index < remedies_.size(); ++index) {
+  for (size_t index = remedies_.size(); index-- > 0;) {  // The costliest fit with the fewest others.
     const Remedy& remedy = remedies_[index];
     if (remedy.cost >= Cost::Transport && remedy.matters(fallback)) base.insert(index);
     if (!isTuning(remedy) || !remedy.matters(failure_) || !remedy.matters(overSockets)) continue;
@@ -221,8 +233,7 @@ bool WorkaroundSearch::failsWithEverything() {
 void WorkaroundSearch::widen(const Selection& selection, const Trial& failed, Cost cheapest) {
   for (size_t index = 0; index < remedies_.size() && selection.size() < kMostRemedies; ++index) {
     const Remedy& added = remedies_[index];
-    const bool clashes =
-        std::ranges::any_of(selection, [&](size_t chosen) { return remedies_[chosen].topic == added.topic; });
+    const bool clashes = std::ranges::any_of(selection, [&](size_t chosen) { return clash(remedies_[chosen], added); });
     Selection wider = selection;
     wider.insert(index);
     if (!clashes && added.cost >= cheapest && added.matters(failed) && queued_.insert(wider).second)
@@ -242,7 +253,7 @@ void WorkaroundSearch::follow(const Candidate& candidate, Trial trial) {
       Selection smaller = selection;
       smaller.erase(index);
       // One that failed before is run again, because that may have been a rare fault which no remedy touches.
-      if (smaller.empty() || (trials_.tried(smaller) && !failed_.contains(smaller))) continue;
+      if (smaller.empty() || (trials_.hasPassed(smaller) && !failed_.contains(smaller))) continue;
       const Trial again = trials_.runUntilTrusted(smaller);
       if (!trials_.cures(smaller, again)) continue;
       rareFaultSeen_ = failed_.erase(smaller) > 0 || rareFaultSeen_;
@@ -318,7 +329,7 @@ void WorkaroundSearch::confirm(const Selection& selection, const Trial& passed, 
   for (; workaround.passes < trials_.runsToTrust(); ++workaround.passes) {
     if (!passAgain(selection)) return;
   }
-  const bool seenFault = all(selection, &Remedy::avoids_seen_fault);
+  const bool seenFault = divisible_ && all(selection, &Remedy::avoids_seen_fault);
   const int failuresWanted = seenFault || !divisible_ ? 2 : kRunsThatShowSteadiness;
   bool cameBack = false;
   bool settled = false;
@@ -341,7 +352,7 @@ void WorkaroundSearch::confirm(const Selection& selection, const Trial& passed, 
   gatherPasses();
 }
 
-/// A stall of the user's command is most often cured by leaving its transport, so that gets most of the prior.
+/// For the user's command, most of the prior goes to the one remedy that its first failure pointed to.
 double WorkaroundSearch::luckWith(int passes) const {
   constexpr double kForSuspected = 0.85;
   const auto relevant = std::ranges::count_if(remedies_, [&](const Remedy& one) { return one.matters(failure_); });
@@ -354,8 +365,8 @@ double WorkaroundSearch::luckWith(int passes) const {
 
 int WorkaroundSearch::passesForProof() const {
   if (rareFaultSeen_ || !isSteady(result_)) return divisible_ ? kPassesBesideRareFault : kPassesWanted;
-  if (all(published_, &Remedy::avoids_seen_fault)) return 0;
-  return divisible_ ? kPassesWanted : kPassesOfCommand;
+  if (!divisible_) return kPassesOfCommand;
+  return all(published_, &Remedy::avoids_seen_fault) ? 0 : kPassesWanted;
 }
 
 void WorkaroundSearch::gatherPasses() {
@@ -371,8 +382,7 @@ void WorkaroundSearch::gatherPasses() {
 /// Runs of subsets may have shown a rare fault by now. A workaround that was proven quickly is also run for a while.
 void WorkaroundSearch::runWorkaroundFurther() {
   gatherPasses();
-  const int wanted = divisible_ ? kPassesWanted : kPassesOfCommand;
-  for (double seconds = 0; result_.workaround && result_.workaround->passes < wanted;) {
+  for (double seconds = 0; divisible_ && result_.workaround && result_.workaround->passes < kPassesWanted;) {
     const std::optional<Trial> again = passAgain(published_);
     if (!again) return;
     ++result_.workaround->passes;
@@ -387,6 +397,7 @@ std::optional<Trial> WorkaroundSearch::passAgain(const Selection& selection) {
   rareFaultSeen_ = rareFaultSeen_ || isFailure(again.outcome);
   if (result_.workaround) publish(std::nullopt);
   noteFailure(selection, again);
+  if (again.outcome == Outcome::NotApplicable) return std::nullopt;
   if (isFailure(again.outcome)) failed_.insert(selection);
   widenAfter({selection, failure_}, again);
   return std::nullopt;

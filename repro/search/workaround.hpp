@@ -79,7 +79,7 @@ class WorkaroundSearch {
   std::set<Selection> queued_;
   std::set<Selection> failed_;              ///< These have failed, alone or in a group.
   Candidate plainest_;                      ///< The most transports that were switched off together.
-  Selection suspected_;                     ///< It switches off the transport in which the user's command stood still.
+  Selection suspected_;                     ///< What the first failure of the user's command points to.
   Selection published_;                     ///< The selection that is being confirmed, or was last.
   Confidence earned_ = Confidence::Likely;  ///< What that workaround is, once it has passed often enough.
   bool rareFaultSeen_ = false;              ///< Some selection has both passed and failed.

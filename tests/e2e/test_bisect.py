@@ -88,6 +88,26 @@ class Search(BisectTest):
         run.process.terminate()
         self.assertEqual(run.finish().report["trials"][0]["outcome"], "hang")
 
+    def test_a_slowed_job_must_reach_the_failure_whatever_the_time(self):
+        slowed = '[ -n "$NCCL_P2P_DISABLE" ] && pace="sleep=200 many=1 " && pace="$pace$pace$pace$pace$pace"; '
+        steps = "init $pace $pace $pace $pace $rest allreduce=4096"
+        command = launcher(steps, slowed + '[ -n "$pace" ] || rest=many=20; ')
+        run = self.start_bisect(command, "--pass-after", "2", environment={"NCCLPROBE_SIMULATE": "hang,min-bytes=1K"})
+        run.await_output("run 2 ")
+        run.process.terminate()
+        self.assertEqual([trial["outcome"] for trial in run.finish().report["trials"][:2]], ["hang", "hang"])
+
+    def test_a_run_that_fails_for_another_reason_is_repeated(self):
+        run = self.bisect(launcher(before='[ $run = run2 ] && exit 1; '))
+        self.assert_workaround(run, P2P_OFF)
+        self.assertEqual(run.ids, ["p2p-transport-broken", "runs-not-counted"])
+
+    def test_a_job_that_has_no_work_left_ends_the_search(self):
+        run = self.bisect(launcher("init $work destroy", '[ $run = run1 ] && work="many=3 allreduce=4096"; '))
+        self.assert_verdict(run, "failed", "nccl-hang")
+        self.assertEqual((self.runs(run), run.report["workaround"]), (2, None))
+        self.assertIn("same checkpoint", " ".join(run.stdout.split()))
+
     def test_another_build_of_nccl_is_tried(self):
         folder = tempfile.TemporaryDirectory()  # LD_PRELOAD cannot hold the blank of our usual folders.
         self.addCleanup(folder.cleanup)
@@ -132,6 +152,16 @@ class NoSearch(BisectTest):
         self.assertEqual((run.code, self.runs(run)), (2, 1))
         self.assertIn("NCCL's log is missing", run.stdout)
 
+    def test_a_job_that_stands_still_outside_nccl_does_not_pass(self):
+        run = self.bisect(launcher("init many=3 await"), "--pass-after", "1", environment={})
+        self.assert_verdict(run, "untested", "bisect-impossible")
+        self.assertIn("stood still outside NCCL", run.finding["title"])
+
+    def test_a_command_that_is_ended_from_outside_is_not_blamed(self):
+        shell, flag, script, job = launcher()
+        run = self.bisect([shell, flag, script + "; kill -TERM $$", job], "--repeat", "2", environment={})
+        self.assert_verdict(run, "untested", "runs-not-counted")
+
     def test_bad_usage(self):
         for flags, cause in [([], "needs --"), (["--nccl-lib", "absent.so", "--", "true"], "not a file")]:
             run = self.ncclprobe("bisect", *flags)
@@ -162,6 +192,12 @@ class Leftovers(BisectTest):
         wait_for(lambda: (run.folder / "run1" / ".id-0").exists(), "the job's start")
         os.kill(run.process.pid, signal.SIGKILL)
         self.assertEqual(run.finish().code, -signal.SIGKILL)
+
+    def test_the_ranks_end_when_their_keeper_is_killed(self):
+        run = self.start_bisect(launcher("init init await"), "--repeat", "1", environment={})
+        wait_for(lambda: (run.folder / "run1" / ".id-1").exists(), "the job's first communicator")
+        os.kill(next(one.pid for one in run.processes() if "internal-keeper" in one.arguments), signal.SIGKILL)
+        self.assert_verdict(run.finish(), "untested")
 
     def test_the_budget_ends_a_job_that_never_fails(self):
         run = self.bisect(launcher("init await"), "--budget", "2", environment={})

@@ -1,5 +1,7 @@
 """From a fault to its proven workaround."""
 
+import re
+
 from .harness import ProbeTest
 from .machines import lay_out
 
@@ -96,6 +98,14 @@ class Workarounds(ProbeTest):
         run = self.simulate("corrupt,stage=collective,min-bytes=4K")
         self.assert_verdict(run, "failed", "data-corrupt")
         self.assertIsNone(run.report["workaround"])
+
+    def test_a_rare_fault_says_how_rare_and_its_reproducer_repeats(self):
+        flags = ["--repeat", "100", "--no-bisect", "-e", "8"]
+        runs = (self.simulate("corrupt,stage=collective,chance=0.3", *flags, ranks=2) for _ in range(20))
+        run = next(one for one in runs if len(one.report["trials"]) > 1)  # One that struck at once looks steady.
+        self.assertIn(f"(intermittent: 1 of {len(run.report['trials'])} runs failed)", run.finding["title"])
+        repeats = int(re.search(r"--repeat (\d+)", run.report["reproducer"]["command"])[1])
+        self.assertLess(0.7**repeats, 0.05)
 
     def test_no_bisect(self):
         run = self.simulate("hang,stage=init", "--no-bisect", "--init-timeout", "3")

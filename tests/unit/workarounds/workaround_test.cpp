@@ -227,6 +227,67 @@ TEST(Workaround, HardwareIsJudgedWithOneVersionAndEqualSettings) {
   EXPECT_TRUE(change.nccl_lib);
 }
 
+TEST(Workaround, ACheapCureIsFoundAmongSettingsThatRanTogether) {
+  for (const auto& [key, value] :
+       Environment{{"NCCL_PROTO", "^LL128"}, {"NCCL_ALGO", "Ring"}, {"NCCL_PXN_DISABLE", "1"}}) {
+    const Evidence job = searched(failedJob(2, 2), [&, key = key](const RankFacts& rank, const TrialSpec&) {
+      return hangsUnless(has(rank, key));
+    });
+    EXPECT_EQ(adviceOf(job).change.settings, (Settings{{key, value}}));
+    EXPECT_GT(job.trials[1].spec.change.settings.size(), 2U);
+  }
+}
+
+TEST(Workaround, TwoTuningsThatCureOnlyTogetherAreFound) {
+  const Evidence job = searched(failedJob(2, 2), [](const RankFacts& rank, const TrialSpec&) {
+    return hangsUnless(has(rank, "NCCL_PXN_DISABLE") && rank.setting("NCCL_PROTO") == "Simple");
+  });
+  EXPECT_EQ(adviceOf(job).change.settings, (Settings{{"NCCL_PROTO", "Simple"}, {"NCCL_PXN_DISABLE", "1"}}));
+}
+
+TEST(Workaround, TheTreeNeverRunsWithLl) {
+  const Evidence job = searched(failedJob(2, 2), [](const RankFacts&, const TrialSpec&) { return Outcome::Hang; });
+  for (const Trial& trial : job.trials) {
+    const RankFacts rank = changed(job.ranks[0], trial.spec.change);
+    EXPECT_FALSE(rank.setting("NCCL_PROTO") == "LL" && rank.setting("NCCL_ALGO") == "allreduce:tree");
+  }
+}
+
+/// Counts the searches, of 400, that show or prove a cure for a fault which strikes at this rate whatever is set.
+std::pair<int, int> shownAndProvenByLuck(const Evidence& job, double rate, int passesBefore) {
+  std::pair<int, int> counts;
+  for (uint64_t seed = 0; seed < 400; ++seed) {
+    std::mt19937_64 random(seed);
+    const repro::RunTrials run = [&](const std::vector<TrialSpec>& specs) {
+      Trial trial = std::bernoulli_distribution(rate)(random) ? failedTrial(specs[0]) : Trial{.spec = specs[0]};
+      trial.transports = {specs[0].change.settings.contains("NCCL_P2P_DISABLE") ? "SHM/direct" : "P2P/CUMEM"};
+      return std::vector{trial};
+    };
+    SearchResult result{.unchanged = {passesBefore + 1, 1}};
+    bool shown = false;
+    repro::WorkaroundSearch search(
+        job, run, job.trials[0], result, [&] { shown = shown || result.workaround; }, !job.command);
+    search.tryCorroborated(false);
+    search.tryTheRest();
+    counts.first += shown ? 1 : 0;
+    counts.second += result.workaround && result.workaround->confidence == Confidence::Proven ? 1 : 0;
+  }
+  return counts;
+}
+
+TEST(Workaround, UnderARareFaultLuckIsNotEvenTheBestSoFar) {
+  EXPECT_LE(shownAndProvenByLuck(failedJob(1, 4), 0.15, 6).first, 4);
+}
+
+TEST(Workaround, TheFewRunsOfACommandSeldomProveLuck) {
+  Evidence job = failedJob(1, 4);
+  job.trials[0].transports = {"P2P/CUMEM"};
+  job.command = {.stalled_in = "in-p2p"};
+  for (const double rate : {0.25, 0.5, 0.75}) EXPECT_LE(shownAndProvenByLuck(job, rate, 0).second, 8) << rate;
+  job.trials[0].warnings = {{.signs = {"in-p2p"}}};
+  EXPECT_LE(shownAndProvenByLuck(job, 0.25, 0).second, 8);
+}
+
 Finding findingOf(const Evidence& job, const std::string& id) {
   const std::vector<Finding> findings = diagnosis::diagnose(job).findings;
   return findings.at(std::ranges::find(findings, id, &Finding::id) - findings.begin());

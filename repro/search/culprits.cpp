@@ -78,11 +78,14 @@ class FailureSearch {
   std::optional<Trial> explain(const Trial& failure) {
     const Ranks& ranks = failure.spec.ranks;
     SubsetTrials subsets(known_, run_, failure, reruns_);
+    std::erase_if(earlier_, [&](const Trial& trial) { return !std::ranges::includes(ranks, trial.spec.ranks); });
+    subsets.adopt(earlier_);
     const auto found = isolateFault(known_, subsets, ranks, [&](const Culprit& hypothesis) {
       std::vector<Culprit> soFar = culprits_;
       if (hypothesis.named()) soFar.push_back(hypothesis);
       publish(soFar);
     });
+    earlier_ = subsets.trials();
     if (culprits_.empty()) {
       countReruns(subsets.tally(ranks));
       if (found) publish({found->culprit});
@@ -109,10 +112,14 @@ class FailureSearch {
     result_.unchanged.failures += whole.failures - 1;
   }
 
-  /// Returns the failed trial with the fewest ranks. The two ranks of a pair are also tried alone.
+  /// Returns the failed trial with the fewest ranks. Of a pair, a rank that has never passed is also tried alone.
   static Trial fewestRanks(SubsetTrials& subsets, const Ranks& failing) {
-    const auto alone = failing.size() == 2 ? subsets.findFailing({{failing[0]}, {failing[1]}}) : std::nullopt;
-    return subsets.trialOf(alone ? Ranks{failing[*alone]} : failing);
+    std::vector<Ranks> singles;
+    for (int rank : failing.size() == 2 ? failing : Ranks{}) {
+      if (!subsets.passedWithin({rank})) singles.push_back({rank});
+    }
+    const auto alone = subsets.findFailing(singles);
+    return subsets.trialOf(alone ? singles[*alone] : failing);
   }
 
   /// Runs each remainder until it fails in any way, at most `repeats` times.
@@ -142,7 +149,8 @@ class FailureSearch {
   const std::function<void()>& onImproved_;
   std::vector<Culprit> culprits_;
   Remainders remainders_;
-  std::set<Ranks> tookUp_;  ///< The sets whose other failure has been searched.
+  std::set<Ranks> tookUp_;      ///< The sets whose other failure has been searched.
+  std::vector<Trial> earlier_;  ///< What the search of the previous failure has run.
   Tally reruns_;
 };
 

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <utility>
 
 namespace ncclprobe::repro {
 namespace {
 
 constexpr size_t kMostUnitsPinned = 4;  // A fault that needs more depends on scale.
+constexpr size_t kLargestStraddling = 4;
 constexpr size_t kMostLookalikes = 14;
 constexpr size_t kMostSwapsAtOnce = 32;
 constexpr size_t kDisjointFailuresMeanAll = 3;
@@ -73,17 +75,25 @@ std::optional<Group> GroupTesting::findFailing(const std::vector<Group>& groups)
 
 std::optional<Group> GroupTesting::findFailingTile(const Group& within, size_t size) {
   if (size >= within.size()) return std::nullopt;
+  std::set<size_t> offsets{0};
+  if (size <= kLargestStraddling) offsets.insert(size / 2);
   // With an odd count, the two tilings leave out one neighbouring pair: the ring's ends.
-  std::set<size_t> offsets{0, size / 2};
-  if (within.size() % size != 0) offsets.insert(within.size() - (size + 1) / 2);
-  std::vector<Group> earlier;
+  if (size <= kLargestStraddling && within.size() % size != 0) offsets.insert(within.size() - (size + 1) / 2);
+  std::vector<std::vector<Group>> tilings;
   for (size_t offset : offsets) {
     Group rotated = within;
     std::rotate(rotated.begin(), rotated.begin() + static_cast<ptrdiff_t>(offset), rotated.end());
+    std::vector<Group>& tiling = tilings.emplace_back();
     for (const Group& tile : chunks(rotated, size)) {
-      if (tile.size() == size) earlier.push_back(sorted(tile));
+      if (tile.size() == size) tiling.push_back(sorted(tile));
     }
+  }
+  const auto failed = [&](const Group& tile) { return subsets_.soFar(ranksOf(tile)) == Answer::Fails; };
+  std::ranges::stable_partition(tilings, [&](const auto& tiling) { return std::ranges::any_of(tiling, failed); });
+  std::vector<Group> earlier;
+  for (const std::vector<Group>& tiling : tilings) {
     // Earlier tiles are kept: one may turn out slow only beside later ones.
+    earlier.insert(earlier.end(), tiling.begin(), tiling.end());
     if (auto failing = findFailing(earlier)) return failing;
   }
   return std::nullopt;
@@ -107,16 +117,23 @@ Group GroupTesting::shrink(const Group& failing) {
     group.insert(group.end(), pinned.begin(), pinned.end());
     return sorted(group);
   };
-  const auto fails = [&](size_t count) { return findFailing({withFirst(count)}).has_value(); };
+  // A part of a set that has passed is seldom worth a round.
+  const auto fails = [&](size_t count) {
+    const Group group = withFirst(count);
+    return !subsets_.passedWithin(ranksOf(group)) && findFailing({group});
+  };
+  bool tight = false;
   while (!rest.empty() && pinned.size() < kMostUnitsPinned) {
     if (!pinned.empty() && fails(0)) return withFirst(0);
     // The shortest prefix of the other units that still fails ends in a unit that the failure needs.
     size_t passes = 0;
     size_t enough = rest.size();
     while (enough - passes > 1) {
-      const size_t middle = (passes + enough) / 2;
+      const size_t middle = std::exchange(tight, false) ? enough - 1 : (passes + enough) / 2;
       (fails(middle) ? enough : passes) = middle;
     }
+    // A failure that needed all the others depends on scale, so it probably needs them again.
+    tight = !pinned.empty() && enough == rest.size();
     pinned.push_back(rest[enough - 1]);
     rest.resize(enough - 1);
   }
@@ -227,7 +244,7 @@ std::optional<Group> GroupTesting::findNeeded(Attribution& attribution, const Gr
   return stillFailing;
 }
 
-Attribution GroupTesting::attribute(const Group& failing, bool trySingles) {
+Attribution GroupTesting::attribute(const Group& failing, bool trySingles, const Group& cleared) {
   Attribution attribution{.reproducer = failing.size() > 2 ? shrink(failing) : failing};
   Group spares = findSpares(attribution.reproducer);
   if (spares.empty() && failing.size() == 2 && trySingles) {
@@ -235,8 +252,18 @@ Attribution GroupTesting::attribute(const Group& failing, bool trySingles) {
     spares = findSpares(attribution.reproducer);
   }
   attribution.alternatives = !sameShaped(attribution.reproducer).empty();
+  Group suspects = without(attribution.reproducer, cleared);
+  // The only suspect needs no round of its own, because the proof runs its control.
+  if (suspects.size() == 1 && attribution.reproducer.size() > 1 && subsets_.repeats() == 1) {
+    const auto control = swapped(attribution.reproducer, suspects, spares, 0);
+    if (control && !subsets_.soFar(ranksOf(*control))) {
+      attribution.needed = suspects;
+      attribution.controls = {ranksOf(*control)};
+      return attribution;
+    }
+  }
   // If the reproducer holds two culprits, neither is needed. One is then swapped out for good, and found later.
-  for (Group suspects = attribution.reproducer; !spares.empty() && !suspects.empty();) {
+  while (!spares.empty() && !suspects.empty()) {
     const auto stillFailing = findNeeded(attribution, suspects, spares);
     if (!stillFailing || !attribution.needed.empty()) break;
     suspects = without(suspects, without(attribution.reproducer, *stillFailing));

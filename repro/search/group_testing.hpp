@@ -32,14 +32,14 @@ class GroupTesting {
 
   /// The first of these groups that fails.
   std::optional<Group> findFailing(const std::vector<Group>& groups);
-  /// Cuts `within` into neighbouring groups of this size, and then into groups that straddle those.
+  /// Cuts `within` into neighbouring groups of this size, and small ones then into groups that straddle those.
   std::optional<Group> findFailingTile(const Group& within, size_t size);
   /// The same for pairs that are two apart. A neighbouring pair may turn out slow beside them.
   std::optional<Group> findFailingPairApart(const Group& within);
   /// A part of a failing group that still fails. No unit can be left out, unless it needs more than a few.
   Group shrink(const Group& failing);
-  /// With `trySingles`, a pair is split if no other pair passes.
-  Attribution attribute(const Group& failing, bool trySingles = true);
+  /// With `trySingles`, a pair is split if no other pair passes. Units that are `cleared` are not suspected.
+  Attribution attribute(const Group& failing, bool trySingles = true, const Group& cleared = {});
 
  private:
   [[nodiscard]] std::multiset<size_t> shape(const Group& group) const;

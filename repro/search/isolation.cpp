@@ -21,26 +21,26 @@ class Isolation {
   std::optional<Isolated> run() {
     Hypothesis hypothesis;
     // The run that refutes a hypothesis is remembered, so the next attempt goes elsewhere.
-    for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    for (int attempt = 1; attempt <= kMostAttempts; ++attempt) {
       smallest_.clear();
       const auto found = isolate();
       if (!found) return std::nullopt;
       hypothesis = *found;
-      if (stands(hypothesis)) return finished(hypothesis);
+      if (stands(hypothesis, attempt)) return finished(hypothesis);
     }
     return Isolated{{.kind = CulpritKind::Nobody}, hypothesis.reproducer};
   }
 
  private:
-  bool stands(Hypothesis& hypothesis) {
+  bool stands(Hypothesis& hypothesis, int attempt) {
     onHypothesis_(hypothesis.culprit);
-    const Proof proof = prove(known_, all_, subsets_, hypothesis);
+    const Proof proof = prove(known_, all_, subsets_, hypothesis, attempt);
     if (proof == Proof::Refuted) onHypothesis_({});
     if (proof != Proof::Replaced) return proof == Proof::Stands;
     if (hypothesis.culprit.kind == CulpritKind::HostPair)
       hypothesis = narrowToRanks(hypothesis, hypothesis.reproducer).value_or(hypothesis);
     onHypothesis_(hypothesis.culprit);
-    if (prove(known_, all_, subsets_, hypothesis) == Proof::Stands) return true;
+    if (prove(known_, all_, subsets_, hypothesis, attempt) == Proof::Stands) return true;
     onHypothesis_({});
     return false;
   }
@@ -148,14 +148,11 @@ class Isolation {
     const auto failing =
         hosts.size() == 1 ? findSmallFailure(testing, testing.all(), 2) : findAcross(testing, hosts, neededRanks);
     if (!failing) return hypothesis.culprit.hosts.empty() ? std::nullopt : std::optional(hypothesis);
+    Group cleared = testing.all();
+    std::erase_if(cleared,
+                  [&](size_t unit) { return neededRanks.empty() || std::ranges::includes(neededRanks, units[unit]); });
     // Once the hosts at fault are known, trying ranks alone would cost rounds and show nothing new.
-    Attribution found = testing.attribute(*failing, neededRanks.empty() || hosts.size() == 1);
-    // A rank of a host that has been cleared can seem needed only by luck.
-    for (size_t i = found.needed.size(); i-- > 0 && !neededRanks.empty();) {
-      if (std::ranges::includes(neededRanks, units[found.needed[i]])) continue;
-      found.needed.erase(found.needed.begin() + static_cast<ptrdiff_t>(i));
-      found.controls.erase(found.controls.begin() + static_cast<ptrdiff_t>(i));
-    }
+    const Attribution found = testing.attribute(*failing, neededRanks.empty() || hosts.size() == 1, cleared);
     const Ranks ranks = testing.ranksOf(found.needed);
     if (ranks.empty()) {
       if (hypothesis.culprit.kind == CulpritKind::Inseparable && hosts.size() == 1 && found.alternatives)

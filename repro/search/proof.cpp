@@ -11,39 +11,36 @@ namespace {
 constexpr size_t kPartnersWanted = 4;  // Three bad links of one GPU must not look like a bad GPU.
 constexpr size_t kLargestGroup = 4;
 constexpr int kMostCulpritRuns = 100;
-
-using Sets = std::set<Ranks>;
+constexpr double kFarRarer = 0.25;
 
 class Prover {
  public:
-  Prover(const Evidence& known, const Ranks& all, SubsetTrials& subsets, Hypothesis& hypothesis)
+  Prover(const Evidence& known, const Ranks& all, SubsetTrials& subsets, Hypothesis& hypothesis, int attempt)
       : known_(known),
         all_(all),
         subsets_(subsets),
         hypothesis_(hypothesis),
         culprit_(hypothesis.culprit),
-        failing_{hypothesis.reproducer},
+        attempt_(attempt),
         seemedSteady_(subsets.repeats() == 1) {
-    for (const Ranks& control : hypothesis.controls) passing_.push_back({control});
+    for (const Ranks& control : hypothesis.controls) pairings_.push_back({hypothesis.reproducer, control});
     forgetRuns();
   }
 
   Proof run() {
     if (refuted()) return Proof::Refuted;
-    if (passing_.empty()) return showThatItRecurs();
+    if (pairings_.empty()) return showThatItRecurs();
     if (hasPartners()) {
       if (const auto passed = tryPartners()) return blamePartnerToo(*passed);
     }
     while (!refuted()) {
-      const Tally with = newRuns(failing_);
-      std::vector<Ranks> behind;
-      for (const Sets& controls : passing_) {
-        if (newRuns(controls).runs < with.runs) behind.insert(behind.end(), controls.begin(), controls.end());
-      }
-      // A rare fault suggests many hypotheses, and each has its chance to pass by luck.
-      const double allowed = with.failures == with.runs ? kLuckAllowed : kLuckAllowed / 4;
-      if (behind.empty() && (luckOf(with) < allowed || with.runs > kMostCulpritRuns)) return conclude();
-      subsets_.runOnce(behind.empty() ? nextRound(with) : behind);
+      const Tally with = newRunsWith();
+      // A rare fault suggests many hypotheses, and each has its chance to pass by luck, so later ones get less.
+      const double allowed = kLuckAllowed / attempt_ / (with.failures == with.runs ? 1 : 2 * (attempt_ + 1));
+      const bool enough = luckOf(with) < allowed || with.runs > kMostCulpritRuns;
+      const auto matched = [&](const Pairing& one) { return lag(one) <= 0 && subsets_.decided(one.without); };
+      if (enough && std::ranges::all_of(pairings_, matched)) return conclude();
+      runRound(pairings_, [&](const Ranks&) { return !enough; });
     }
     return Proof::Refuted;
   }
@@ -59,38 +56,63 @@ class Prover {
 
   /// The runs that suggested a hypothesis were picked for their outcomes, so only later ones are evidence for it.
   void forgetRuns() {
-    for (const Ranks& set : failing_) before_[set] = subsets_.tally(set);
-    for (const Sets& controls : passing_) {
-      for (const Ranks& set : controls) before_[set] = subsets_.tally(set);
+    for (const Pairing& pairing : pairings_) {
+      for (const Ranks& set : {pairing.with, pairing.without}) before_[set] = subsets_.tally(set);
     }
   }
 
-  [[nodiscard]] Tally newRuns(const Sets& sets) const {
+  [[nodiscard]] Tally newRuns(const Ranks& set) const {
+    const Tally now = subsets_.tally(set);
+    const Tally& before = before_.at(set);
+    return {now.runs - before.runs, now.failures - before.failures};
+  }
+
+  /// The sets in which the culprit takes part.
+  [[nodiscard]] std::set<Ranks> failing() const {
+    std::set<Ranks> sets{hypothesis_.reproducer};
+    for (const Pairing& pairing : pairings_) sets.insert(pairing.with);
+    return sets;
+  }
+
+  [[nodiscard]] Tally newRunsWith() const {
     Tally sum;
-    for (const Ranks& set : sets) {
-      const Tally now = subsets_.tally(set);
-      const Tally& before = before_.at(set);
-      sum.runs += now.runs - before.runs;
-      sum.failures += now.failures - before.failures;
+    for (const Ranks& set : failing()) {
+      sum.runs += newRuns(set).runs;
+      sum.failures += newRuns(set).failures;
     }
     return sum;
   }
 
+  /// How many runs with the culprit the control has yet to match.
+  [[nodiscard]] int lag(const Pairing& pairing) const {
+    return newRuns(pairing.with).runs - newRuns(pairing.without).runs;
+  }
+
   [[nodiscard]] bool refuted() const {
-    const auto allAre = [&](const Sets& sets, Answer answer) {
-      return std::ranges::all_of(sets, [&](const Ranks& set) { return subsets_.soFar(set) == answer; });
+    const auto fails = [&](const Ranks& set) { return subsets_.soFar(set) == Answer::Fails; };
+    const auto holds = [&](const Pairing& one) {
+      return subsets_.soFar(one.without).value_or(Answer::Passes) == Answer::Passes;
     };
-    return !allAre(failing_, Answer::Fails) ||
-           !std::ranges::all_of(passing_, [&](const Sets& controls) { return allAre(controls, Answer::Passes); }) ||
+    return !std::ranges::all_of(failing(), fails) || !std::ranges::all_of(pairings_, holds) ||
            (seemedSteady_ && subsets_.repeats() > 1);  // The fault is rare, so earlier passes may be luck.
   }
 
-  /// Takes the partners in turn.
-  [[nodiscard]] std::vector<Ranks> nextRound(Tally with) const {
-    const auto inTurn = [&](const Sets& sets) { return *std::next(sets.begin(), with.runs % std::ssize(sets)); };
-    std::vector<Ranks> sets{inTurn(failing_)};
-    for (const Sets& controls : passing_) sets.push_back(inTurn(controls));
-    return sets;
+  /// Controls that lag come first, so that failing and passing runs alternate. Then comes a set with the culprit that
+  /// is `wanted`. The ranks that are still idle run the controls of other partners ahead.
+  void runRound(std::vector<Pairing> pairings, const std::function<bool(const Ranks&)>& wanted) {
+    std::ranges::stable_sort(pairings, {}, [&](const Pairing& one) { return newRuns(one.with).runs; });
+    std::vector<Ranks> lagging;
+    std::vector<Ranks> with;
+    std::vector<Ranks> ahead;
+    for (const Pairing& pairing : pairings) {
+      if (wanted(pairing.with)) with.push_back(pairing.with);
+      if (lag(pairing) > 0) lagging.push_back(pairing.without);
+      if (lag(pairing) == 0 || !subsets_.decided(pairing.without)) ahead.push_back(pairing.without);
+    }
+    std::ranges::stable_sort(ahead, {}, [&](const Ranks& set) { return newRuns(set).runs; });
+    lagging.insert(lagging.end(), with.begin(), with.end());
+    lagging.insert(lagging.end(), ahead.begin(), ahead.end());
+    subsets_.runRound(lagging);
   }
 
   Proof showThatItRecurs() {
@@ -105,35 +127,51 @@ class Prover {
 
   /// Collects partners that fail with the suspect and pass without it. Returns a set in which the suspect passed.
   std::optional<Ranks> tryPartners() {
-    const Pairing first{hypothesis_.reproducer, hypothesis_.controls.front()};
-    partners_ = subsets_.comparable(first.without, first.with) ? 1 : 0;
+    const Pairing first = pairings_.front();
     std::vector<Pairing> waiting = otherPairings(known_, all_, first, isHost());
     bool passedOver = false;
-    while (!waiting.empty() && partners_ < kPartnersWanted && !refuted()) {
-      const auto end = waiting.begin() + static_cast<ptrdiff_t>(std::min(waiting.size(), kPartnersWanted - partners_));
+    while (!waiting.empty() && partners() < kPartnersWanted && !refuted()) {
+      const auto end = waiting.begin() + static_cast<ptrdiff_t>(std::min(waiting.size(), kPartnersWanted - partners()));
       const std::vector<Pairing> batch(waiting.begin(), end);
       waiting.erase(waiting.begin(), end);
-      // Each set with the suspect can run beside the next partner's set without it.
-      std::vector<Ranks> sets;
-      for (size_t i = 0; i < batch.size(); ++i)
-        sets.insert(sets.end(), {batch[i].with, batch[(i + 1) % batch.size()].without});
-      for (const Ranks& set : sets) before_.try_emplace(set, subsets_.tally(set));
-      subsets_.ask(sets);
+      meet(batch);
+      if (refuted()) break;
       for (const Pairing& pairing : batch) {
         if (subsets_.soFar(pairing.with) == Answer::Passes && subsets_.comparable(pairing.with, first.with))
           return pairing.with;
-        const bool counts = subsets_.soFar(pairing.with) == Answer::Fails &&
-                            subsets_.soFar(pairing.without) == Answer::Passes &&
-                            subsets_.comparable(pairing.without, pairing.with);
+        const bool counts = subsets_.soFar(pairing.with) == Answer::Fails && counted(pairing);
         passedOver = passedOver || !counts;
-        if (!counts) continue;
-        ++partners_;
-        failing_.insert(pairing.with);
-        passing_.front().insert(pairing.without);
+        if (counts) pairings_.push_back(pairing);
       }
     }
     if (passedOver) forgetRuns();
     return std::nullopt;
+  }
+
+  /// Runs new partners until each has its answer beside the suspect, and has run without it.
+  void meet(const std::vector<Pairing>& batch) {
+    std::vector<Pairing> all = pairings_;
+    for (const Pairing& pairing : batch) {
+      for (const Ranks& set : {pairing.with, pairing.without}) before_.try_emplace(set, subsets_.tally(set));
+      all.push_back(pairing);
+    }
+    const auto open = [&](const Ranks& with) { return !subsets_.decided(with); };
+    const auto unmet = [&](const Pairing& one) { return open(one.with) || !subsets_.soFar(one.without); };
+    while (std::ranges::any_of(all, unmet) && !refuted()) {
+      const bool anyOpen = std::ranges::any_of(all, open, &Pairing::with);
+      runRound(all, [&](const Ranks& with) { return anyOpen ? open(with) : newRuns(with).runs == 0; });
+    }
+  }
+
+  /// Whether the partners passed without the suspect, in a group that is like the one with it.
+  [[nodiscard]] bool counted(const Pairing& pairing) const {
+    return subsets_.soFar(pairing.without) == Answer::Passes && subsets_.comparable(pairing.without, pairing.with);
+  }
+
+  /// The first partner's control may not have run yet.
+  [[nodiscard]] size_t partners() const {
+    return std::ranges::count_if(pairings_,
+                                 [&](const Pairing& one) { return !subsets_.soFar(one.without) || counted(one); });
   }
 
   Proof blamePartnerToo(const Ranks& passed) {
@@ -165,27 +203,33 @@ class Prover {
     const Ranks suspect = ranksWithout(hypothesis_.reproducer, hypothesis_.controls.front());
     const Ranks standIn = ranksWithout(hypothesis_.controls.front(), hypothesis_.reproducer);
     return subsets_.ask({suspect, standIn}) == std::vector{Answer::Fails, Answer::Passes} ||
-           std::ranges::all_of(failing_, [&](const Ranks& set) {
+           std::ranges::all_of(failing(), [&](const Ranks& set) {
              return subsets_.failsSending(set, suspect) && subsets_.failsSending(set, ranksWithout(set, suspect));
            });
   }
 
+  /// Deaths may have come from outside if there was only one, or if they are far rarer than with another partner.
+  [[nodiscard]] bool diedByChance(const Ranks& set) const {
+    const auto rate = [&](const Ranks& one) { return 1.0 * subsets_.tally(one).failures / subsets_.tally(one).runs; };
+    const double highest = rate(std::ranges::max(failing(), {}, rate));
+    return subsets_.trialOf(set).outcome == Outcome::Crash &&
+           (subsets_.tally(set).failures == 1 || rate(set) < kFarRarer * highest);
+  }
+
   Proof conclude() {
-    culprit_.with = newRuns(failing_);
-    for (const Sets& controls : passing_) culprit_.without.runs += newRuns(controls).runs;
+    culprit_.with = newRunsWith();
+    for (const Pairing& pairing : pairings_) culprit_.without.runs += newRuns(pairing.without).runs;
     culprit_.luck = luckOf(culprit_.with);
-    // A single death may have come from outside, so it does not show that the suspect fails with that partner.
-    const auto diedOnce = [&](const Ranks& set) {
-      return subsets_.trialOf(set).outcome == Outcome::Crash && subsets_.tally(set).failures == 1;
-    };
-    if (partners_ > 1) partners_ -= std::min<size_t>(partners_ - 1, std::ranges::count_if(failing_, diedOnce));
-    culprit_.partners = static_cast<int>(partners_);
+    size_t met = hasPartners() ? partners() : 0;
+    if (met > 1)
+      met -= std::min<size_t>(met - 1,
+                              std::ranges::count_if(failing(), [&](const Ranks& set) { return diedByChance(set); }));
+    culprit_.partners = static_cast<int>(met);
     const auto comparable = [&](const Ranks& control) { return subsets_.comparable(control, hypothesis_.reproducer); };
-    culprit_.transport_changed =
-        hasPartners() ? partners_ == 0 : !std::ranges::all_of(hypothesis_.controls, comparable);
+    culprit_.transport_changed = hasPartners() ? met == 0 : !std::ranges::all_of(hypothesis_.controls, comparable);
     // Swapping one of three or more also changes who sends to whom among the others.
     const bool earned = culprit_.luck < kLuckAllowed && culprit_.kind != CulpritKind::Group &&
-                        (!hasPartners() || partners_ > 2 || (partners_ == 2 && isMoreThanTwoLinks()));
+                        (!hasPartners() || met > 2 || (met == 2 && isMoreThanTwoLinks()));
     culprit_.confidence = culprit_.transport_changed ? Confidence::Suspect
                           : earned                   ? Confidence::Proven
                                                      : Confidence::Likely;
@@ -197,17 +241,16 @@ class Prover {
   SubsetTrials& subsets_;
   Hypothesis& hypothesis_;
   Culprit& culprit_;
-  Sets failing_;               ///< The culprit takes part in these.
-  std::vector<Sets> passing_;  ///< For each part of the culprit, the sets with another in its place.
+  std::vector<Pairing> pairings_;  ///< One for each part of the culprit, and then one for each further partner.
   std::map<Ranks, Tally> before_;
-  size_t partners_ = 0;
+  int attempt_;
   bool seemedSteady_;
 };
 
 }  // namespace
 
-Proof prove(const Evidence& known, const Ranks& all, SubsetTrials& subsets, Hypothesis& hypothesis) {
-  return Prover(known, all, subsets, hypothesis).run();
+Proof prove(const Evidence& known, const Ranks& all, SubsetTrials& subsets, Hypothesis& hypothesis, int attempt) {
+  return Prover(known, all, subsets, hypothesis, attempt).run();
 }
 
 }  // namespace ncclprobe::repro

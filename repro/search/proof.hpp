@@ -20,6 +20,7 @@ enum class Proof {
 };
 
 /// Tries a suspect with further partners from among `all`, and runs it beside its controls until luck is ruled out.
-Proof prove(const Evidence& known, const Ranks& all, SubsetTrials& subsets, Hypothesis& hypothesis);
+/// `attempt` counts the hypotheses about this failure, from 1.
+Proof prove(const Evidence& known, const Ranks& all, SubsetTrials& subsets, Hypothesis& hypothesis, int attempt);
 
 }  // namespace ncclprobe::repro

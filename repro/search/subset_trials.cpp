@@ -63,6 +63,13 @@ SubsetTrials::SubsetTrials(const Evidence& known, const RunTrials& run, const Tr
   note(reference);
 }
 
+void SubsetTrials::adopt(const std::vector<Trial>& trials) {
+  for (const Trial& trial : trials) {
+    if (!records_.contains(trial.spec.ranks)) note(trial);
+  }
+  findUsualRates();
+}
+
 std::vector<Answer> SubsetTrials::ask(const std::vector<Ranks>& sets) {
   for (auto open = undecided(sets); !open.empty(); open = undecided(sets)) runOnce(open);
   std::vector<Answer> answers;
@@ -83,17 +90,24 @@ std::optional<size_t> SubsetTrials::findFailing(const std::vector<Ranks>& sets) 
 }
 
 void SubsetTrials::runOnce(const std::vector<Ranks>& sets) {
-  for (std::vector<Ranks> waiting = sets; !waiting.empty();) {
-    std::vector<bool> taken(known_.ranks.back().rank + 1);
-    std::vector<TrialSpec> round;
-    std::erase_if(waiting, [&](const Ranks& set) {
-      if (std::ranges::any_of(set, [&](int rank) { return taken[rank]; })) return false;
-      for (int rank : set) taken[rank] = true;
-      round.push_back({Purpose::Subset, reference_.spec.change, set, reference_.spec.workload});
-      return true;
-    });
-    for (const Trial& trial : run_(round)) note(trial);
-  }
+  for (std::vector<Ranks> waiting = sets; !waiting.empty();) waiting = runRound(std::move(waiting));
+}
+
+std::vector<Ranks> SubsetTrials::runRound(std::vector<Ranks> sets) {
+  std::vector<bool> taken(known_.ranks.back().rank + 1);
+  std::vector<TrialSpec> round;
+  std::erase_if(sets, [&](const Ranks& set) {
+    if (std::ranges::any_of(set, [&](int rank) { return taken[rank]; })) return false;
+    for (int rank : set) taken[rank] = true;
+    round.push_back({Purpose::Subset, reference_.spec.change, set, reference_.spec.workload});
+    return true;
+  });
+  for (const Trial& trial : run_(round)) note(trial);
+  findUsualRates();
+  return sets;
+}
+
+void SubsetTrials::findUsualRates() {
   if (!seeksSlowness()) return;
   std::map<std::string, std::vector<double>> rates;
   for (const auto& [set, record] : records_) {
@@ -154,6 +168,12 @@ std::optional<Answer> SubsetTrials::soFar(const Ranks& set) const {
   return record.unclear ? Answer::Unclear : Answer::Passes;
 }
 
+bool SubsetTrials::passedWithin(const Ranks& set) const {
+  return !seeksSlowness() && soFar(set) != Answer::Fails && std::ranges::any_of(records_, [&](const auto& entry) {
+    return std::ranges::includes(entry.first, set) && soFar(entry.first) == Answer::Passes && decided(entry.first);
+  });
+}
+
 Tally SubsetTrials::tally(const Ranks& set) const {
   const auto found = records_.find(set);
   if (found == records_.end()) return {};
@@ -170,6 +190,14 @@ bool SubsetTrials::comparable(const Ranks& passed, const Ranks& failed) const {
   if (seeksSlowness()) return records_.at(passed).shape == records_.at(failed).shape;
   return passed.size() >= failed.size() &&
          std::ranges::includes(trialOf(passed).transports, trialOf(failed).transports);
+}
+
+std::vector<Trial> SubsetTrials::trials() const {
+  std::vector<Trial> trials;
+  for (const auto& [set, record] : records_) {
+    if (record.tally.runs > 0) trials.push_back(record.other_failure.value_or(record.trial));
+  }
+  return trials;
 }
 
 std::vector<Ranks> SubsetTrials::slowSets() const {

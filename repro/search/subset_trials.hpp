@@ -43,16 +43,24 @@ class SubsetTrials {
   /// `reruns` is how often earlier failures came back.
   SubsetTrials(const Evidence& known, const RunTrials& run, const Trial& reference, Tally reruns);
 
+  /// Takes over runs from an earlier search with the same set-up.
+  void adopt(const std::vector<Trial>& trials);
   std::vector<Answer> ask(const std::vector<Ranks>& sets);
   /// Like `ask`, but stops repeating once a set fails, and returns the first such.
   std::optional<size_t> findFailing(const std::vector<Ranks>& sets);
   /// Runs each set once more.
   void runOnce(const std::vector<Ranks>& sets);
+  /// Runs one round with each set that shares no rank with one taken before it. Returns the others.
+  std::vector<Ranks> runRound(std::vector<Ranks> sets);
   /// Whether a set that failed in a collective also fails when data moves only away from `senders`, which are among it.
   bool failsSending(const Ranks& set, const Ranks& senders);
 
   /// Answers from the runs so far, however few. Returns nothing if the set has not run.
   [[nodiscard]] std::optional<Answer> soFar(const Ranks& set) const;
+  /// Whether the set has run often enough for its answer to count.
+  [[nodiscard]] bool decided(const Ranks& set) const;
+  /// Whether the set has not failed, and is part of one whose passing counts. A large set can hide a slow part.
+  [[nodiscard]] bool passedWithin(const Ranks& set) const;
   [[nodiscard]] Tally tally(const Ranks& set) const;
   /// The set's latest failed trial, or else its latest. It must have run.
   [[nodiscard]] const Trial& trialOf(const Ranks& set) const { return records_.at(set).trial; }
@@ -61,6 +69,8 @@ class SubsetTrials {
   /// Whether it means something that `passed` did not fail as `failed` did: it is no smaller, and took the same
   /// transports. Both must have run.
   [[nodiscard]] bool comparable(const Ranks& passed, const Ranks& failed) const;
+  /// Gives one trial of each set: a failed one, if there is any.
+  [[nodiscard]] std::vector<Trial> trials() const;
   [[nodiscard]] std::vector<Ranks> slowSets() const;
   /// Returns the set's best bus bandwidth, and the usual one of sets with the same shape.
   [[nodiscard]] std::pair<double, double> rates(const Ranks& set) const;
@@ -80,7 +90,7 @@ class SubsetTrials {
   };
 
   void note(const Trial& trial);
-  [[nodiscard]] bool decided(const Ranks& set) const;
+  void findUsualRates();
   [[nodiscard]] bool slow(const Record& record) const;
   [[nodiscard]] std::vector<Ranks> undecided(const std::vector<Ranks>& sets) const;
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "repro/search/isolation.hpp"
+#include "repro/search/lookahead.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -55,7 +56,8 @@ class FailureSearch {
   FailureSearch(const Evidence& known, const RunTrials& run, const Trial& failure, SearchResult& result,
                 const std::function<void()>& onImproved)
       : known_(known),
-        run_(run),
+        lookahead_(run),
+        run_(std::bind_front(&Lookahead::run, &lookahead_)),
         first_(failure),
         smallest_(failure),
         result_(result),
@@ -86,24 +88,26 @@ class FailureSearch {
       publish(soFar);
     });
     earlier_ = subsets.trials();
-    if (culprits_.empty()) {
-      countReruns(subsets.tally(ranks));
-      if (found) publish({found->culprit});
-      if (found) smallest_ = fewestRanks(subsets, found->smallest);
-    }
+    const bool isFirst = culprits_.empty();
+    if (isFirst) countReruns(subsets.tally(ranks));
     // A worker may have been killed once, on ranks that have a lasting fault of another kind.
     const Trial* other = subsets.otherFailureOf(ranks);
     if (!found && other != nullptr && tookUp_.insert(ranks).second) return *other;
     reruns_ = subsets.reruns();
-    if (!found || !found->culprit.named()) {
-      if (!culprits_.empty()) result_.remainders.push_back({failure});
-      if (found) culprits_.push_back(found->culprit);
-      return std::nullopt;
-    }
+    const bool named = found && found->culprit.named();
+    if (!named && !isFirst) result_.remainders.push_back({failure});
+    if (!found) return std::nullopt;
     culprits_.push_back(found->culprit);
     publish(culprits_);
-    remainders_.add(ranks);
-    return findFailingRemainder(subsets.repeats());
+    // The culprit can be tried alone while the rest runs without it.
+    const std::vector<Ranks> singles = isFirst ? singlesOf(subsets, found->smallest) : std::vector<Ranks>{};
+    lookahead_.expect(subsets.specsToDecide(singles));
+    if (named) remainders_.add(ranks);
+    std::optional<Trial> next = named ? findFailingRemainder(subsets.repeats()) : std::nullopt;
+    const auto alone = subsets.findFailing(singles);
+    if (isFirst) smallest_ = subsets.trialOf(alone ? singles[*alone] : found->smallest);
+    lookahead_.expect({});
+    return next;
   }
 
   void countReruns(Tally whole) {
@@ -112,14 +116,13 @@ class FailureSearch {
     result_.unchanged.failures += whole.failures - 1;
   }
 
-  /// Returns the failed trial with the fewest ranks. Of a pair, a rank that has never passed is also tried alone.
-  static Trial fewestRanks(SubsetTrials& subsets, const Ranks& failing) {
+  /// A rank of a failing pair that has never passed may fail alone.
+  static std::vector<Ranks> singlesOf(const SubsetTrials& subsets, const Ranks& failing) {
     std::vector<Ranks> singles;
-    for (int rank : failing.size() == 2 ? failing : Ranks{}) {
-      if (!subsets.passedWithin({rank})) singles.push_back({rank});
+    for (int rank : failing) {
+      if (failing.size() == 2 && !subsets.passedWithin({rank})) singles.push_back({rank});
     }
-    const auto alone = subsets.findFailing(singles);
-    return subsets.trialOf(alone ? singles[*alone] : failing);
+    return singles;
   }
 
   /// Runs each remainder until it fails in any way, at most `repeats` times.
@@ -142,7 +145,8 @@ class FailureSearch {
   }
 
   const Evidence& known_;
-  const RunTrials& run_;
+  Lookahead lookahead_;
+  RunTrials run_;
   const Trial& first_;
   Trial smallest_;
   SearchResult& result_;
@@ -191,6 +195,24 @@ void findSlowParts(const Evidence& known, const RunTrials& run, const Trial& pas
   }
   result.speeds_compared = true;
   onImproved();
+}
+
+Ranks ranksLeft(const Evidence& known, const Ranks& ranks, const std::vector<Culprit>& culprits) {
+  Remainders remainders(known);
+  remainders.add(ranks);
+  return remainders.next(culprits).value_or(Ranks{});
+}
+
+std::vector<TrialSpec> groupsToTime(const Evidence& known, const TrialSpec& whole) {
+  std::vector<TrialSpec> groups;
+  const RunTrials allPass = [&](const std::vector<TrialSpec>& specs) {
+    std::vector<Trial> trials;
+    for (const TrialSpec& spec : specs) trials.push_back({.spec = groups.emplace_back(spec)});
+    return trials;
+  };
+  SearchResult unused;
+  findSlowParts(known, allPass, {.spec = whole}, unused, [] {});
+  return groups;
 }
 
 }  // namespace ncclprobe::repro

@@ -15,4 +15,10 @@ Trial findCulprits(const Evidence& known, const RunTrials& run, const Trial& fai
 void findSlowParts(const Evidence& known, const RunTrials& run, const Trial& passed, SearchResult& result,
                    const std::function<void()>& onImproved);
 
+/// The first remainder that `findCulprits` runs without these culprits.
+Ranks ranksLeft(const Evidence& known, const Ranks& ranks, const std::vector<Culprit>& culprits);
+
+/// What `findSlowParts` runs if nothing is slow.
+std::vector<TrialSpec> groupsToTime(const Evidence& known, const TrialSpec& whole);
+
 }  // namespace ncclprobe::repro

@@ -186,7 +186,8 @@ Group GroupTesting::findSpares(const Group& failing) {
     return !triedLike(failing, Answer::Passes).empty() ||
            countDisjoint(triedLike(failing, Answer::Fails)) >= kDisjointFailuresMeanAll;
   };
-  const std::vector<Group> others = sameShaped(failing);
+  std::vector<Group> others = sameShaped(failing);
+  std::erase_if(others, [&](const Group& other) { return tried_.contains(other) && subsets_.decided(ranksOf(other)); });
   for (size_t next = 0; next < others.size() && !enoughSeen(); next += 2) {
     subsets_.ask(ranksOf(std::vector(others.begin() + static_cast<ptrdiff_t>(next),
                                      others.begin() + static_cast<ptrdiff_t>(std::min(next + 2, others.size())))));

@@ -181,6 +181,10 @@ class Isolation {
     std::erase_if(suspects, [&](const Group& host) {
       return !neededRanks.empty() && !std::ranges::includes(neededRanks, testing.ranksOf(host));
     });
+    // A host that is known to be at fault need not run alone if a part of it fails.
+    for (size_t size = 2; suspects.size() == 1 && !subsets_.seeksSlowness() && size < suspects[0].size(); size *= 2) {
+      if (auto tile = testing.findFailingTile(suspects[0], size)) return tile;
+    }
     if (const auto alone = testing.findFailing(suspects)) return testing.findFailingTile(*alone, 2).value_or(*alone);
     return subsets_.seeksSlowness() ? std::nullopt : std::optional(testing.all());
   }

@@ -33,7 +33,7 @@ class Partners {
     const auto remote = std::ranges::find_if(parts_, [&](const Ranks& part) { return hostOf(part) != home_; });
     const bool wantNearby = remote != parts_.end() && nearby(hostOf(*remote));
     std::ranges::stable_sort(others_, {}, [&](size_t host) {
-      return std::pair(nearby(host) != wantNearby, overlap(hosts_[host], partners_));
+      return std::tuple(nearby(host) != wantNearby, overlap(hosts_[host], partners_), overlap(hosts_[host], standIn_));
     });
   }
 

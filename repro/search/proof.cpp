@@ -155,7 +155,10 @@ class Prover {
       for (const Ranks& set : {pairing.with, pairing.without}) before_.try_emplace(set, subsets_.tally(set));
       all.push_back(pairing);
     }
-    const auto open = [&](const Ranks& with) { return !subsets_.decided(with); };
+    const auto open = [&](const Ranks& with) {
+      const Tally tally = subsets_.tally(with);
+      return !subsets_.decided(with) || (tally.runs == 1 && subsets_.trialOf(with).outcome == Outcome::Crash);
+    };
     const auto unmet = [&](const Pairing& one) { return open(one.with) || !subsets_.soFar(one.without); };
     while (std::ranges::any_of(all, unmet) && !refuted()) {
       const bool anyOpen = std::ranges::any_of(all, open, &Pairing::with);

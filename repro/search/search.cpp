@@ -1,6 +1,7 @@
 #include "repro/search/search.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "diagnosis/fabric_faults.hpp"
 #include "diagnosis/failure.hpp"
@@ -9,6 +10,7 @@
 #include "repro/replay/shrink.hpp"
 #include "repro/search/culprits.hpp"
 #include "repro/search/fabric_leads.hpp"
+#include "repro/search/lookahead.hpp"
 #include "repro/search/workaround.hpp"
 
 namespace ncclprobe::repro {
@@ -23,13 +25,14 @@ class Search {
   Search(const Evidence& known, Experiments& experiments)
       : known_(known),
         experiments_(experiments),
-        run_([this](const std::vector<TrialSpec>& specs) {
+        lookahead_([this](const std::vector<TrialSpec>& specs) {
           std::vector<Trial> trials = experiments_.run(specs);
           anyPassed_ = anyPassed_ || std::ranges::count(trials, Outcome::Pass, &Trial::outcome) > 0;
           std::ranges::copy_if(trials, std::back_inserter(warned_),
                                [](const Trial& trial) { return !trial.warnings.empty(); });
           return trials;
         }),
+        run_(std::bind_front(&Lookahead::run, &lookahead_)),
         warned_(known.trials) {}
 
   void searchFailure(const Trial& failure) {
@@ -105,15 +108,38 @@ class Search {
     if (const auto remedy = remedyWithoutCards(known_, cards)) workarounds.tryEach({*remedy});
   }
 
-  void compareSpeeds(Trial passed, const RunTrials& run) {
-    Workload& workload = passed.spec.workload;
+  /// Gives the set-up in which groups of these ranks are timed, if their speed means something.
+  [[nodiscard]] std::optional<TrialSpec> timingOf(TrialSpec spec) const {
+    Workload& workload = spec.workload;
     if (!experiments_.divisible() || workload.script || workload.collectives.empty() ||
         workload.max_bytes < kShowsBandwidth || !ranksSharingGpus(known_.ranks).empty())
-      return;
+      return std::nullopt;
     workload = {.collectives = {workload.collectives.front()},
                 .min_bytes = workload.sizes().back(),
                 .max_bytes = workload.sizes().back()};
+    return spec;
+  }
+
+  void compareSpeeds(Trial passed, const RunTrials& run) {
+    const auto timing = timingOf(passed.spec);
+    if (!timing) return;
+    passed.spec = *timing;
     findSlowParts(known_, run, passed, result_, [this] { publish(); });
+  }
+
+  /// While a suspect is being proven, the idle ranks time what will be left without it.
+  void timeRemainderAhead(TrialSpec rest) {
+    const std::vector<Culprit>& culprits = result_.culprits;
+    const bool expected = !culprits.empty() && std::ranges::all_of(culprits, &Culprit::named) && !remainderFailed();
+    rest.ranks = expected ? ranksLeft(known_, rest.ranks, culprits) : Ranks{};
+    if (std::exchange(timedAhead_, rest.ranks) == rest.ranks) return;
+    const auto timing = rest.ranks.empty() ? std::nullopt : timingOf(rest);
+    lookahead_.expect(timing ? groupsToTime(known_, *timing) : std::vector<TrialSpec>{});
+  }
+
+  [[nodiscard]] bool remainderFailed() const {
+    return std::ranges::any_of(result_.remainders,
+                               [](const Remainder& rest) { return rest.trial.incident.has_value(); });
   }
 
   /// A setting may cure what still fails without the culprits, although none cures the whole job.
@@ -129,12 +155,11 @@ class Search {
   /// What passes without the culprits may still have slow parts, or a bad link that only a smaller group uses.
   void timeRemainder() {
     std::vector<Remainder>& remainders = result_.remainders;
-    const auto failed = [](const Remainder& rest) { return rest.trial.incident.has_value(); };
-    if (remainders.empty() || std::ranges::any_of(remainders, failed)) return;
+    if (remainders.empty() || remainderFailed()) return;
     compareSpeeds(remainders.front().trial, [&](const std::vector<TrialSpec>& specs) {
       std::vector<Trial> trials = run_(specs);
       for (const Trial& trial : trials) {
-        if (!trial.incident || trial.outcome == Outcome::Crash || std::ranges::any_of(remainders, failed)) continue;
+        if (!trial.incident || trial.outcome == Outcome::Crash || remainderFailed()) continue;
         remainders.push_back({trial});
         publish();
       }
@@ -196,7 +221,10 @@ class Search {
 
   Trial findCulpritsOf(const Trial& failure) {
     if (failure.spec.ranks.size() == 1) return failure;
-    return findCulprits(known_, run_, failure, result_, [this] { publish(); });
+    return findCulprits(known_, run_, failure, result_, [&] {
+      publish();
+      timeRemainderAhead(failure.spec);
+    });
   }
 
   /// A hang can wedge a GPU until it is reset, and every later failure would then mean nothing.
@@ -264,9 +292,11 @@ class Search {
 
   const Evidence& known_;
   Experiments& experiments_;
+  Lookahead lookahead_;
   RunTrials run_;
   std::vector<Trial> warned_;  ///< It holds every trial in which NCCL warned.
   SearchResult result_;
+  Ranks timedAhead_;
   bool anyPassed_ = false;
 };
 

@@ -99,7 +99,7 @@ std::vector<Ranks> SubsetTrials::runRound(std::vector<Ranks> sets) {
   std::erase_if(sets, [&](const Ranks& set) {
     if (std::ranges::any_of(set, [&](int rank) { return taken[rank]; })) return false;
     for (int rank : set) taken[rank] = true;
-    round.push_back({Purpose::Subset, reference_.spec.change, set, reference_.spec.workload});
+    round.push_back(specOf(set));
     return true;
   });
   for (const Trial& trial : run_(round)) note(trial);
@@ -192,6 +192,17 @@ bool SubsetTrials::comparable(const Ranks& passed, const Ranks& failed) const {
          std::ranges::includes(trialOf(passed).transports, trialOf(failed).transports);
 }
 
+TrialSpec SubsetTrials::specOf(const Ranks& set) const {
+  return {Purpose::Subset, reference_.spec.change, set, reference_.spec.workload};
+}
+
+std::vector<TrialSpec> SubsetTrials::specsToDecide(const std::vector<Ranks>& sets) const {
+  std::vector<TrialSpec> specs;
+  for (const Ranks& set : undecided(sets))
+    specs.insert(specs.end(), std::max(0, repeats() - tally(set).runs), specOf(set));
+  return specs;
+}
+
 std::vector<Trial> SubsetTrials::trials() const {
   std::vector<Trial> trials;
   for (const auto& [set, record] : records_) {
@@ -229,9 +240,10 @@ bool SubsetTrials::slow(const Record& record) const {
 
 bool SubsetTrials::decided(const Ranks& set) const {
   const auto answer = soFar(set);
-  // One slow run may be noise, and one death may have come from outside.
+  // One slow run may be noise, and one death may have come from outside unless all before it have come again.
+  const bool deathsRecur = reruns_.failures > 0 && !intermittent_;
   if (answer == Answer::Fails)
-    return tally(set).runs > (seeksSlowness() || reference_.outcome == Outcome::Crash ? 1 : 0);
+    return tally(set).runs > (seeksSlowness() || (reference_.outcome == Outcome::Crash && !deathsRecur) ? 1 : 0);
   return answer == Answer::Unclear || (answer && tally(set).runs >= repeats());
 }
 

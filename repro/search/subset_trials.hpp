@@ -69,6 +69,8 @@ class SubsetTrials {
   /// Whether it means something that `passed` did not fail as `failed` did: it is no smaller, and took the same
   /// transports. Both must have run.
   [[nodiscard]] bool comparable(const Ranks& passed, const Ranks& failed) const;
+  /// The runs that `ask` needs if these sets pass.
+  [[nodiscard]] std::vector<TrialSpec> specsToDecide(const std::vector<Ranks>& sets) const;
   /// Gives one trial of each set: a failed one, if there is any.
   [[nodiscard]] std::vector<Trial> trials() const;
   [[nodiscard]] std::vector<Ranks> slowSets() const;
@@ -91,6 +93,7 @@ class SubsetTrials {
 
   void note(const Trial& trial);
   void findUsualRates();
+  [[nodiscard]] TrialSpec specOf(const Ranks& set) const;
   [[nodiscard]] bool slow(const Record& record) const;
   [[nodiscard]] std::vector<Ranks> undecided(const std::vector<Ranks>& sets) const;
 

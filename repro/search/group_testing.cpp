@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kMostUnitsPinned = 4;  // A fault that needs more depends on scale.
 constexpr size_t kLargestStraddling = 4;
+constexpr size_t kPassesThatSingleOut = 5;
 constexpr size_t kMostLookalikes = 14;
 constexpr size_t kMostSwapsAtOnce = 32;
 constexpr size_t kDisjointFailuresMeanAll = 3;
@@ -110,6 +111,7 @@ std::optional<Group> GroupTesting::findFailingPairApart(const Group& within) {
 }
 
 Group GroupTesting::shrink(const Group& failing) {
+  if (failing.size() == 2) return findFailing(chunks(failing, 1)).value_or(failing);
   Group pinned;
   Group rest = failing;
   const auto withFirst = [&](size_t count) {
@@ -254,8 +256,10 @@ Attribution GroupTesting::attribute(const Group& failing, bool trySingles, const
   }
   attribution.alternatives = !sameShaped(attribution.reproducer).empty();
   Group suspects = without(attribution.reproducer, cleared);
-  // The only suspect needs no round of its own, because the proof runs its control.
-  if (suspects.size() == 1 && attribution.reproducer.size() > 1 && subsets_.repeats() == 1) {
+  // The only suspect, in the only one of many like groups that failed, needs no swap here. The proof runs its control.
+  const bool standsOut = subsets_.repeats() == 1 && triedLike(attribution.reproducer, Answer::Fails).size() == 1 &&
+                         triedLike(attribution.reproducer, Answer::Passes).size() >= kPassesThatSingleOut;
+  if (standsOut && suspects.size() == 1 && attribution.reproducer.size() > 1) {
     const auto control = swapped(attribution.reproducer, suspects, spares, 0);
     if (control && !subsets_.soFar(ranksOf(*control))) {
       attribution.needed = suspects;

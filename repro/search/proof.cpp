@@ -38,7 +38,9 @@ class Prover {
       // A rare fault suggests many hypotheses, and each has its chance to pass by luck, so later ones get less.
       const double allowed = kLuckAllowed / attempt_ / (with.failures == with.runs ? 1 : 2 * (attempt_ + 1));
       const bool enough = luckOf(with) < allowed || with.runs > kMostCulpritRuns;
-      const auto matched = [&](const Pairing& one) { return lag(one) <= 0 && subsets_.decided(one.without); };
+      const auto matched = [&](const Pairing& one) {
+        return lag(one, pairings_) <= 0 && subsets_.decided(one.without);
+      };
       if (enough && std::ranges::all_of(pairings_, matched)) return conclude();
       runRound(pairings_, [&](const Ranks&) { return !enough; });
     }
@@ -67,12 +69,13 @@ class Prover {
     return {now.runs - before.runs, now.failures - before.failures};
   }
 
-  /// The sets in which the culprit takes part.
-  [[nodiscard]] std::set<Ranks> failing() const {
-    std::set<Ranks> sets{hypothesis_.reproducer};
-    for (const Pairing& pairing : pairings_) sets.insert(pairing.with);
+  [[nodiscard]] std::set<Ranks> distinct(Ranks Pairing::*side) const {
+    std::set<Ranks> sets;
+    for (const Pairing& pairing : pairings_) sets.insert(pairing.*side);
     return sets;
   }
+
+  [[nodiscard]] std::set<Ranks> failing() const { return distinct(&Pairing::with); }
 
   [[nodiscard]] Tally newRunsWith() const {
     Tally sum;
@@ -83,9 +86,11 @@ class Prover {
     return sum;
   }
 
-  /// How many runs with the culprit the control has yet to match.
-  [[nodiscard]] int lag(const Pairing& pairing) const {
-    return newRuns(pairing.with).runs - newRuns(pairing.without).runs;
+  /// How many runs with the culprit the control has yet to match. Two partners may have the same control.
+  [[nodiscard]] int lag(const Pairing& pairing, const std::vector<Pairing>& among) const {
+    int runs = -newRuns(pairing.without).runs;
+    for (const Pairing& one : among) runs += one.without == pairing.without ? newRuns(one.with).runs : 0;
+    return runs;
   }
 
   [[nodiscard]] bool refuted() const {
@@ -93,26 +98,28 @@ class Prover {
     const auto holds = [&](const Pairing& one) {
       return subsets_.soFar(one.without).value_or(Answer::Passes) == Answer::Passes;
     };
-    return !std::ranges::all_of(failing(), fails) || !std::ranges::all_of(pairings_, holds) ||
+    return !fails(hypothesis_.reproducer) || !std::ranges::all_of(failing(), fails) ||
+           !std::ranges::all_of(pairings_, holds) ||
            (seemedSteady_ && subsets_.repeats() > 1);  // The fault is rare, so earlier passes may be luck.
   }
 
   /// Controls that lag come first, so that failing and passing runs alternate. Then comes a set with the culprit that
   /// is `wanted`. The ranks that are still idle run the controls of other partners ahead.
-  void runRound(std::vector<Pairing> pairings, const std::function<bool(const Ranks&)>& wanted) {
+  void runRound(const std::vector<Pairing>& all, const std::function<bool(const Ranks&)>& wanted) {
+    std::vector<Pairing> pairings = all;
     std::ranges::stable_sort(pairings, {}, [&](const Pairing& one) { return newRuns(one.with).runs; });
-    std::vector<Ranks> lagging;
-    std::vector<Ranks> with;
-    std::vector<Ranks> ahead;
+    std::vector<Ranks> sets;
     for (const Pairing& pairing : pairings) {
-      if (wanted(pairing.with)) with.push_back(pairing.with);
-      if (lag(pairing) > 0) lagging.push_back(pairing.without);
-      if (lag(pairing) == 0 || !subsets_.decided(pairing.without)) ahead.push_back(pairing.without);
+      if (lag(pairing, all) > 0) sets.push_back(pairing.without);
     }
-    std::ranges::stable_sort(ahead, {}, [&](const Ranks& set) { return newRuns(set).runs; });
-    lagging.insert(lagging.end(), with.begin(), with.end());
-    lagging.insert(lagging.end(), ahead.begin(), ahead.end());
-    subsets_.runRound(lagging);
+    for (const Pairing& pairing : pairings) {
+      if (wanted(pairing.with)) sets.push_back(pairing.with);
+    }
+    std::erase_if(pairings, [&](const Pairing& one) { return lag(one, all) < 0 && subsets_.decided(one.without); });
+    std::ranges::stable_sort(
+        pairings, {}, [&](const Pairing& one) { return std::pair(!wanted(one.with), newRuns(one.without).runs); });
+    for (const Pairing& pairing : pairings) sets.push_back(pairing.without);
+    subsets_.runRound(sets);
   }
 
   Proof showThatItRecurs() {
@@ -155,10 +162,7 @@ class Prover {
       for (const Ranks& set : {pairing.with, pairing.without}) before_.try_emplace(set, subsets_.tally(set));
       all.push_back(pairing);
     }
-    const auto open = [&](const Ranks& with) {
-      const Tally tally = subsets_.tally(with);
-      return !subsets_.decided(with) || (tally.runs == 1 && subsets_.trialOf(with).outcome == Outcome::Crash);
-    };
+    const auto open = [&](const Ranks& with) { return !subsets_.decided(with) || diedAtOnce(with); };
     const auto unmet = [&](const Pairing& one) { return open(one.with) || !subsets_.soFar(one.without); };
     while (std::ranges::any_of(all, unmet) && !refuted()) {
       const bool anyOpen = std::ranges::any_of(all, open, &Pairing::with);
@@ -205,10 +209,18 @@ class Prover {
     if (subsets_.seeksSlowness()) return false;
     const Ranks suspect = ranksWithout(hypothesis_.reproducer, hypothesis_.controls.front());
     const Ranks standIn = ranksWithout(hypothesis_.controls.front(), hypothesis_.reproducer);
-    return subsets_.ask({suspect, standIn}) == std::vector{Answer::Fails, Answer::Passes} ||
-           std::ranges::all_of(failing(), [&](const Ranks& set) {
-             return subsets_.failsSending(set, suspect) && subsets_.failsSending(set, ranksWithout(set, suspect));
-           });
+    if (subsets_.ask({suspect, standIn}) == std::vector{Answer::Fails, Answer::Passes}) {
+      if (diedAtOnce(suspect)) subsets_.runOnce({suspect});
+      if (!diedByChance(suspect)) return true;
+    }
+    return std::ranges::all_of(failing(), [&](const Ranks& set) {
+      return subsets_.failsSending(set, suspect) && subsets_.failsSending(set, ranksWithout(set, suspect));
+    });
+  }
+
+  /// Whether a worker died in the set's only run.
+  [[nodiscard]] bool diedAtOnce(const Ranks& set) const {
+    return subsets_.tally(set).runs == 1 && subsets_.trialOf(set).outcome == Outcome::Crash;
   }
 
   /// Deaths may have come from outside if there was only one, or if they are far rarer than with another partner.
@@ -221,7 +233,7 @@ class Prover {
 
   Proof conclude() {
     culprit_.with = newRunsWith();
-    for (const Pairing& pairing : pairings_) culprit_.without.runs += newRuns(pairing.without).runs;
+    for (const Ranks& set : distinct(&Pairing::without)) culprit_.without.runs += newRuns(set).runs;
     culprit_.luck = luckOf(culprit_.with);
     size_t met = hasPartners() ? partners() : 0;
     if (met > 1)

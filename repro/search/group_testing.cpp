@@ -89,8 +89,12 @@ std::optional<Group> GroupTesting::findFailingTile(const Group& within, size_t s
       if (tile.size() == size) tiling.push_back(sorted(tile));
     }
   }
-  const auto failed = [&](const Group& tile) { return subsets_.soFar(ranksOf(tile)) == Answer::Fails; };
-  std::ranges::stable_partition(tilings, [&](const auto& tiling) { return std::ranges::any_of(tiling, failed); });
+  // An earlier search may have seen a tile fail. A slow tile means little before all have been timed.
+  const auto failed = [&](const Ranks& tile) {
+    return !subsets_.seeksSlowness() && subsets_.soFar(tile) == Answer::Fails;
+  };
+  std::ranges::stable_partition(tilings,
+                                [&](const auto& tiling) { return std::ranges::any_of(ranksOf(tiling), failed); });
   std::vector<Group> earlier;
   for (const std::vector<Group>& tiling : tilings) {
     // Earlier tiles are kept: one may turn out slow only beside later ones.
@@ -207,6 +211,8 @@ std::optional<Group> GroupTesting::swapped(const Group& group, const Group& out,
   if (!spare.empty())
     std::rotate(spare.begin(), spare.begin() + static_cast<ptrdiff_t>(skip % spare.size()), spare.end());
   for (size_t unit : out) {
+    // A host that has lost a culprit would make the group smaller, and then its passing shows nothing.
+    std::ranges::stable_partition(spare, [&](size_t other) { return units_[other].size() >= units_[unit].size(); });
     const auto standIn = std::ranges::find_if(spare, [&](size_t other) { return kinds_[other] == kinds_[unit]; });
     if (standIn == spare.end()) return std::nullopt;
     result.push_back(*standIn);

@@ -81,7 +81,7 @@ class Partners {
     return {taken.begin(), taken.end()};
   }
 
-  /// Prefers the stand-ins that have passed already.
+  /// Prefers stand-ins that are as large as the suspect, and then those that have passed already.
   [[nodiscard]] std::optional<Ranks> standInBeside(const Ranks& partners) const {
     std::vector<Ranks> candidates{standIn_};
     if (suspectIsHost_) {
@@ -97,6 +97,7 @@ class Partners {
     const auto isFree = [&](const Ranks& one) {
       return !overlap(suspectIsHost_ ? hosts_[hostOf(one)] : one, partners);
     };
+    std::ranges::stable_partition(candidates, [&](const Ranks& one) { return one.size() >= suspect_.size(); });
     const auto found = std::ranges::find_if(candidates, isFree);
     return found == candidates.end() ? std::nullopt : std::optional(*found);
   }

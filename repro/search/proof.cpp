@@ -163,7 +163,9 @@ class Prover {
       all.push_back(pairing);
     }
     const auto open = [&](const Ranks& with) { return !subsets_.decided(with) || diedAtOnce(with); };
-    const auto unmet = [&](const Pairing& one) { return open(one.with) || !subsets_.soFar(one.without); };
+    const auto unmet = [&](const Pairing& one) {
+      return open(one.with) || (subsets_.soFar(one.without) != Answer::Passes && !subsets_.decided(one.without));
+    };
     while (std::ranges::any_of(all, unmet) && !refuted()) {
       const bool anyOpen = std::ranges::any_of(all, open, &Pairing::with);
       runRound(all, [&](const Ranks& with) { return anyOpen ? open(with) : newRuns(with).runs == 0; });
@@ -235,10 +237,9 @@ class Prover {
     culprit_.with = newRunsWith();
     for (const Ranks& set : distinct(&Pairing::without)) culprit_.without.runs += newRuns(set).runs;
     culprit_.luck = luckOf(culprit_.with);
+    const size_t doubtful = std::ranges::count_if(failing(), [&](const Ranks& set) { return diedByChance(set); });
     size_t met = hasPartners() ? partners() : 0;
-    if (met > 1)
-      met -= std::min<size_t>(met - 1,
-                              std::ranges::count_if(failing(), [&](const Ranks& set) { return diedByChance(set); }));
+    if (met > 1) met -= std::min(met - 1, doubtful);
     culprit_.partners = static_cast<int>(met);
     const auto comparable = [&](const Ranks& control) { return subsets_.comparable(control, hypothesis_.reproducer); };
     culprit_.transport_changed = hasPartners() ? met == 0 : !std::ranges::all_of(hypothesis_.controls, comparable);

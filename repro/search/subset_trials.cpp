@@ -240,7 +240,7 @@ bool SubsetTrials::slow(const Record& record) const {
 
 bool SubsetTrials::decided(const Ranks& set) const {
   const auto answer = soFar(set);
-  // One slow run may be noise, and one death may have come from outside unless all before it have come again.
+  // One slow run may be noise, and one death may have come from outside unless every failure so far has come again.
   const bool deathsRecur = reruns_.failures > 0 && !intermittent_;
   if (answer == Answer::Fails)
     return tally(set).runs > (seeksSlowness() || (reference_.outcome == Outcome::Crash && !deathsRecur) ? 1 : 0);

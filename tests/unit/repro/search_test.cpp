@@ -51,6 +51,60 @@ TEST(Search, NamesExactlyTheCulpritOfOneSteadyFault) {
   }
 }
 
+TEST(Search, FourPartnersAndTheirControlsTakeFourRounds) {
+  ModelCluster cluster(32, 1, {{.hosts = {9}}}, 1);
+  int provenAt = 0;
+  cluster.on_improved = [&](const SearchResult& result) {
+    if (provenAt == 0 && !result.culprits.empty() && result.culprits[0].confidence == Confidence::Proven)
+      provenAt = cluster.rounds();
+  };
+  const Culprit culprit = repro::search(cluster.afterFirstFailure(), cluster).culprits.at(0);
+  EXPECT_EQ(provenAt, 2 + 4);
+  EXPECT_EQ(culprit.partners, 4);
+}
+
+TEST(Search, EachRunOfAProvenCulpritHasAControlRunOfItsOwn) {
+  for (const double chance : {1.0, 0.4}) {
+    // Among few hosts, two partners have the same control.
+    for (int hosts = 3; hosts < 9; ++hosts) {
+      ModelCluster cluster(hosts, 1, {{.hosts = {2}, .chance = chance}}, hosts);
+      for (const Culprit& culprit : repro::search(cluster.afterFirstFailure(), cluster).culprits) {
+        if (culprit.confidence != Confidence::Proven) continue;
+        EXPECT_GE(culprit.without.runs, culprit.with.runs) << hosts << " hosts";
+        EXPECT_GE(culprit.with.failures, culprit.with.failures == culprit.with.runs ? 4 : 10) << hosts << " hosts";
+      }
+    }
+  }
+}
+
+TEST(Search, TimesTheRestDuringTheProofAndEachGroupOnce) {
+  ModelCluster cluster(32, 2, {{.hosts = {9}}}, 1);
+  std::map<std::vector<int>, int> timed;
+  size_t afterRest = 0;
+  bool restRan = false;
+  cluster.on_round = [&](std::vector<Trial>& trials) {
+    for (const Trial& trial : trials) {
+      restRan = restRan || trial.spec.ranks.size() == 62;
+      if (trial.spec.workload.min_bytes < trial.spec.workload.max_bytes) continue;
+      EXPECT_EQ(++timed[trial.spec.ranks], 1);
+      afterRest += restRan ? 1 : 0;
+    }
+  };
+  EXPECT_TRUE(repro::search(cluster.afterFirstFailure(), cluster).speeds_compared);
+  EXPECT_EQ(timed.size(), 31U + 15U + 31U);  // These are the neighbours, the pairs two apart, and each host alone.
+  EXPECT_LT(afterRest, timed.size() / 4);
+}
+
+TEST(Search, ASecondCulpritIsProvenBesideAHostThatHasLostAGpu) {
+  ModelCluster cluster(7, 4, {{.rank = 3, .min_bytes = 8}, {.effect = Outcome::Error, .hosts = {1}, .min_bytes = 64}},
+                       1);
+  std::set<std::string> proven;
+  for (const Culprit& culprit : repro::search(cluster.afterFirstFailure(), cluster).culprits) {
+    if (culprit.confidence == Confidence::Proven) proven.insert(benchmark::nameOf(culprit));
+  }
+  EXPECT_EQ(proven, (std::set<std::string>{"gpu 3", "host host1"}));
+}
+
 TEST(Search, AFailureThatNeverComesBackProvesNothing) {
   const Evidence known = ModelCluster(1, 4, {{}}, 1).afterFirstFailure();
   ModelCluster healthy(1, 4, {}, 1);

@@ -142,6 +142,7 @@ class CommandSearch final : public Experiments {
     std::stable_partition(ordered.begin() + cards, ordered.end(),
                           [](const Remedy& one) { return one.corroborated || one.ends_stall; });
     std::vector<std::string> changes;
+    changes.reserve(ordered.size());
     for (const Remedy& remedy : ordered) changes.push_back(describe(remedy.change));
     const RunLength wanted = lengthOfPass(facts_.failed_at);
     observer_.note("Seen: " + facts_.faults.front().title + ".");

@@ -207,6 +207,7 @@ std::vector<TrialSpec> groupsToTime(const Evidence& known, const TrialSpec& whol
   std::vector<TrialSpec> groups;
   const RunTrials allPass = [&](const std::vector<TrialSpec>& specs) {
     std::vector<Trial> trials;
+    trials.reserve(specs.size());
     for (const TrialSpec& spec : specs) trials.push_back({.spec = groups.emplace_back(spec)});
     return trials;
   };

@@ -93,8 +93,8 @@ std::optional<Group> GroupTesting::findFailingTile(const Group& within, size_t s
   const auto failed = [&](const Ranks& tile) {
     return !subsets_.seeksSlowness() && subsets_.soFar(tile) == Answer::Fails;
   };
-  std::ranges::stable_partition(tilings,
-                                [&](const auto& tiling) { return std::ranges::any_of(ranksOf(tiling), failed); });
+  std::stable_partition(tilings.begin(), tilings.end(),
+                        [&](const auto& tiling) { return std::ranges::any_of(ranksOf(tiling), failed); });
   std::vector<Group> earlier;
   for (const std::vector<Group>& tiling : tilings) {
     // Earlier tiles are kept: one may turn out slow only beside later ones.
@@ -212,7 +212,8 @@ std::optional<Group> GroupTesting::swapped(const Group& group, const Group& out,
     std::rotate(spare.begin(), spare.begin() + static_cast<ptrdiff_t>(skip % spare.size()), spare.end());
   for (size_t unit : out) {
     // A host that has lost a culprit would make the group smaller, and then its passing shows nothing.
-    std::ranges::stable_partition(spare, [&](size_t other) { return units_[other].size() >= units_[unit].size(); });
+    std::stable_partition(spare.begin(), spare.end(),
+                          [&](size_t other) { return units_[other].size() >= units_[unit].size(); });
     const auto standIn = std::ranges::find_if(spare, [&](size_t other) { return kinds_[other] == kinds_[unit]; });
     if (standIn == spare.end()) return std::nullopt;
     result.push_back(*standIn);

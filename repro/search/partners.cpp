@@ -97,7 +97,8 @@ class Partners {
     const auto isFree = [&](const Ranks& one) {
       return !overlap(suspectIsHost_ ? hosts_[hostOf(one)] : one, partners);
     };
-    std::ranges::stable_partition(candidates, [&](const Ranks& one) { return one.size() >= suspect_.size(); });
+    std::stable_partition(candidates.begin(), candidates.end(),
+                          [&](const Ranks& one) { return one.size() >= suspect_.size(); });
     const auto found = std::ranges::find_if(candidates, isFree);
     return found == candidates.end() ? std::nullopt : std::optional(*found);
   }

@@ -98,7 +98,7 @@ class Search(BisectTest):
         self.assertEqual([trial["outcome"] for trial in run.finish().report["trials"][:2]], ["hang", "hang"])
 
     def test_a_run_that_fails_for_another_reason_is_repeated(self):
-        run = self.bisect(launcher(before='[ $run = run2 ] && exit 1; '))
+        run = self.bisect(launcher(before="[ $run = run2 ] && exit 1; "))
         self.assert_workaround(run, P2P_OFF)
         self.assertEqual(run.ids, ["p2p-transport-broken", "runs-not-counted"])
 
@@ -112,7 +112,9 @@ class Search(BisectTest):
         folder = tempfile.TemporaryDirectory()  # LD_PRELOAD cannot hold the blank of our usual folders.
         self.addCleanup(folder.cleanup)
         other = shutil.copy(BUILD / "simulator" / "libnccl.so.2", f"{folder.name}/libnccl.so.2.21.5")
-        run = self.start_bisect(launcher(), "--nccl-lib", other, environment={"NCCLPROBE_SIMULATE": "hang,version=2.27.7"})
+        run = self.start_bisect(
+            launcher(), "--nccl-lib", other, environment={"NCCLPROBE_SIMULATE": "hang,version=2.27.7"}
+        )
         run.await_output("best so far")
         run.process.terminate()
         self.assertEqual(run.finish().report["workaround"]["nccl_lib"], str(other))
@@ -189,13 +191,13 @@ class Leftovers(BisectTest):
 
     def test_the_job_ends_when_ncclprobe_is_killed(self):
         run = self.start_bisect(launcher("init await", self.DAEMON), environment={"TMPDIR": str(self.new_folder())})
-        wait_for(lambda: (run.folder / "run1" / ".id-0").exists(), "the job's start")
+        wait_for((run.folder / "run1" / ".id-0").exists, "the job's start")
         os.kill(run.process.pid, signal.SIGKILL)
         self.assertEqual(run.finish().code, -signal.SIGKILL)
 
     def test_the_ranks_end_when_their_keeper_is_killed(self):
         run = self.start_bisect(launcher("init init await"), "--repeat", "1", environment={})
-        wait_for(lambda: (run.folder / "run1" / ".id-1").exists(), "the job's first communicator")
+        wait_for((run.folder / "run1" / ".id-1").exists, "the job's first communicator")
         os.kill(next(one.pid for one in run.processes() if "internal-keeper" in one.arguments), signal.SIGKILL)
         self.assert_verdict(run.finish(), "untested")
 

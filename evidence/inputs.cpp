@@ -53,6 +53,17 @@ std::optional<std::string> whole(const Pieces& next, size_t most) {
   return bytes;
 }
 
+/// Does the same, but keeps the pieces apart.
+std::optional<TextPieces> allPieces(const Pieces& next, size_t most) {
+  TextPieces pieces;
+  size_t bytes = 0;
+  for (std::string_view piece = next(); !piece.empty(); piece = next()) {
+    if ((bytes += piece.size()) > most) return std::nullopt;
+    pieces.emplace_back(piece);
+  }
+  return pieces;
+}
+
 /// How an input came to be read.
 enum class Reach {
   Named,        ///< The user named it, so it counts as unread if it is no log.
@@ -246,9 +257,9 @@ class InputReader {
   std::optional<Report> loadReport(const ByteSource& source, bool named) {
     ++opened_;
     try {
-      const std::optional<std::string> text = whole(source.next, kMostReportBytes);
+      std::optional<TextPieces> text = allPieces(source.next, kMostReportBytes);
       if (!text) throw unreadable(source.name, "a report may have " + formatSize(kMostReportBytes) + " at most");
-      return parseReport(*text, source.name);
+      return parseReport(std::move(*text), source.name);
     } catch (const Error& error) {
       if (named && source.file->complaints() == 0) throw;
       const std::string_view why = after(error.what(), source.name + ": ");

@@ -48,6 +48,12 @@ void checkJsonLimits(std::string_view json) {
   Json::sax_parse(json, &counter);
 }
 
+void checkJsonLimits(const TextPieces& json) {
+  using Keeping = PieceIterator<const TextPieces>;
+  JsonCounter counter;
+  Json::sax_parse(Keeping::begin(json), Keeping::end(json), &counter);
+}
+
 void checkMessageLimits(std::string_view message) {
   JsonCounter counter;
   Json::sax_parse(message, &counter, Json::input_format_t::msgpack);

@@ -5,6 +5,7 @@
 #include "base/text.hpp"
 #include "schema/json.hpp"
 #include "schema/json_limits.hpp"
+#include "schema/list_parser.hpp"
 
 namespace ncclprobe {
 namespace {
@@ -12,12 +13,49 @@ namespace {
 constexpr size_t kMostRecords = 1 << 18;
 constexpr size_t kMostListedCalls = 1 << 25;
 
-/// Each record takes up to a KiB of memory, even if its text is only {}.
-void checkRecordCounts(const Json& report) {
-  for (const char* list : {"ranks", "hosts", "trials", "findings"}) {
-    if (report.contains(list) && report[list].size() > kMostRecords)
-      throw Error(ErrorKind::Input, fmt::format("it has more than {} {}", kMostRecords, list));
+/// One of the lists that grow with the job. As JSON they would take several times the room, so each element is
+/// converted as soon as it is parsed.
+template <typename Record>
+class LongList {
+ public:
+  /// It keeps no more than `most` records, and counts the rest.
+  explicit LongList(size_t most) : most_(most) {}
+
+  ListReader reader() {
+    return {[this] { *this = LongList(most_); }, [this](const Json& element) { return take(element); }};
   }
+
+  [[nodiscard]] size_t taken() const { return taken_; }
+
+  void moveTo(std::vector<Record>& records) {
+    if (!records_.empty()) records = std::move(records_);
+  }
+
+ private:
+  /// The first bad element is left in the JSON, whose own conversion then reports it after the other checks.
+  bool take(const Json& element) {
+    try {
+      if (!damaged_ && taken_ < most_) records_.push_back(element.get<Record>());
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception&) {
+      damaged_ = true;
+      return false;
+    }
+    ++taken_;
+    return true;
+  }
+
+  size_t most_;
+  size_t taken_ = 0;
+  bool damaged_ = false;
+  std::vector<Record> records_;
+};
+
+/// Each record takes up to a KiB of memory, even if its text is only {}. `taken` are no longer in the report's list.
+void checkRecordCount(const Json& report, const char* list, size_t taken = 0) {
+  if (report.contains(list) && report[list].size() + taken > kMostRecords)
+    throw Error(ErrorKind::Input, fmt::format("it has more than {} {}", kMostRecords, list));
 }
 
 /// A trial lists its calls as ranges, so a few bytes can stand for a million.
@@ -84,21 +122,33 @@ bool looksLikeReport(std::string_view start) {
 }
 
 Report parseReport(std::string_view text, const std::string& name) {
+  return parseReport(text.empty() ? TextPieces{} : TextPieces{std::string(text)}, name);
+}
+
+Report parseReport(TextPieces text, const std::string& name) {
   try {
     checkJsonLimits(text);
-    const Json json = Json::parse(text);
+    LongList<RankFacts> ranks(kMostRecords);
+    LongList<HostFacts> hosts(kMostRecords);
+    LongList<LinkResult> links(SIZE_MAX);
+    const Json json = parseWithLists(std::move(text),
+                                     {{"ranks", ranks.reader()}, {"hosts", hosts.reader()}, {"links", links.reader()}});
     const int schema = json.at("schema").get<int>();
     if (schema > Report::kSchema) {
       throw Error(ErrorKind::Input,
                   fmt::format("it has schema {}, and this ncclprobe reads up to {}; use a newer ncclprobe", schema,
                               Report::kSchema));
     }
-    checkRecordCounts(json);
+    checkRecordCount(json, "ranks", ranks.taken());
+    checkRecordCount(json, "hosts", hosts.taken());
+    checkRecordCount(json, "trials");
+    checkRecordCount(json, "findings");
     checkListedCalls(json);
-    return json.get<Report>();
-  } catch (const Json::parse_error& error) {
-    throw Error(ErrorKind::Input,
-                fmt::format("cannot open the report {}: its JSON breaks at byte {}", name, error.byte));
+    auto report = json.get<Report>();
+    ranks.moveTo(report.evidence.ranks);
+    hosts.moveTo(report.evidence.hosts);
+    links.moveTo(report.evidence.links);
+    return report;
   } catch (const std::exception& error) {
     throw Error(ErrorKind::Input, fmt::format("cannot open the report {}: {}", name, error.what()));
   }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "schema/fields.hpp"
+#include "schema/piece_iterator.hpp"
 
 // The JSON form of a report, and of `diff --json`.
 namespace ncclprobe {
@@ -17,6 +18,8 @@ std::string jsonText(const Report& report);
 bool looksLikeReport(std::string_view start);
 /// Throws ErrorKind::Input if the text is damaged, is beyond a limit or has a newer schema.
 Report parseReport(std::string_view text, const std::string& name);
+/// Does the same, and frees each piece once it is read, so that a large report is never in memory twice.
+Report parseReport(TextPieces text, const std::string& name);
 /// Gives the files that a report of any schema lists. Throws ErrorKind::Input if the text is not a report.
 std::set<std::string> parseReportFiles(std::string_view text);
 

@@ -6,16 +6,20 @@ Both load the NCCL of NCCLPROBE_TEST_NCCL, or else the loader's; it must be 2.30
 
 import argparse
 import re
+import shlex
 import subprocess
+import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from launching import BUILD, NCCL, ONE_GPU, SHARING, Run, mpirun
+from launching import BUILD, NCCL, ONE_GPU, PROBE, SHARING, Run, mpirun
 
 DEFAULT_SWEEP = ["-b", "8", "-e", "128M", "-f", "2", "-n", "1", "-w", "0"]
 TIMED_SWEEP = ["-b", "8", "-e", "128M", "-f", "4096", "-n", "30", "-w", "1"]
-LOST_WRITES = {"LD_PRELOAD": str(BUILD / "tests/gpu/gpu-faults.so"), "GPU_FAULT": "lost-p2p"}
+FAULTS = {"LD_PRELOAD": str(BUILD / "tests/gpu/gpu-faults.so")}
+SOFT_HOST = Path(__file__).resolve().parents[1] / "tests/soft_verbs/soft_host.py"
 THEIR_SETTINGS = ONE_GPU | {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_TESTS_DEVICE": "0"}
 TABLE_ROW = re.compile(r"^\s*(\d+)\s+\d+\s+float\s+sum\s+-1\s+([\d.e+]+)")  # size and out-of-place time
 
@@ -27,6 +31,16 @@ def show(what: str, measured: str, target: str = "", met: bool = True) -> None:
 
 def spread(times: list[float]) -> str:
     return f"{median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+
+
+def show_times(what: str, times: list[float], target: float) -> None:
+    show(what, spread(times), f"{target:g} s", median(times) <= target)
+
+
+def show_verdicts(what: str, runs: list[Run], target: float) -> None:
+    """After a rank has exited with an error, mpirun may sleep for a second or two."""
+    show_times(what, [run.first(r"^FAILED \(proven\)") for run in runs], target)
+    show("  until mpirun ends", spread([run.seconds for run in runs]))
 
 
 class Comparison:
@@ -48,7 +62,7 @@ class Comparison:
         show("all_reduce_perf, whole run", spread(theirs))
         show("ncclprobe, all stages", spread(ours))
         ratio = median(ours) / median(theirs)
-        show("  their ratio", f"{ratio:.3f}", "0.55", ratio <= 0.55)
+        show("  their ratio", f"{ratio:.3f}", "0.45", ratio <= 0.45)
 
     def collectives(self) -> None:
         our_runs, their_runs = self.alternate([*TIMED_SWEEP, "--out", "out"], TIMED_SWEEP)
@@ -66,14 +80,52 @@ class Comparison:
             text = f"{median(times):.0f} us against {median(theirs[size]):.0f} us: {excess:+.1%}"
             show(f"allreduce of {size} B", text, "5%", abs(excess) <= 0.05)
 
+    def proven_runs(self, ranks: int, command: list[str], settings: dict[str, str]) -> list[Run]:
+        runs = [mpirun(ranks, command, ONE_GPU | settings).expecting(2) for _ in range(self.rounds)]
+        for run in runs:
+            if (run.report["workaround"] or {}).get("confidence") != "proven":
+                raise SystemExit(f"{run.output}\nThat run proved no workaround.")
+        print(runs[-1].output)
+        return runs
+
     def lost_writes(self) -> None:
-        run = mpirun(self.ranks, SHARING, ONE_GPU | LOST_WRITES).expecting(2)
-        print(run.output)
-        if (run.report["workaround"] or {}).get("confidence") != "proven":
-            raise SystemExit("That run proved no workaround.")
-        seen = run.first("NCCL_P2P_DISABLE=1 +passes")
-        show("lost writes, workaround seen", f"{seen:.1f} s", "15 s", seen <= 15)
-        show("lost writes, whole run", f"{run.seconds:.1f} s", "30 s", run.seconds <= 30)
+        runs = self.proven_runs(self.ranks, SHARING, FAULTS | {"GPU_FAULT": "lost-p2p"})
+        show_times("lost writes, workaround seen", [run.first("NCCL_P2P_DISABLE=1 +passes") for run in runs], 6)
+        show_verdicts("lost writes, proven verdict", runs, 14)
+
+    def one_rank_of_six(self) -> None:
+        inject = ["sh", "-c", '[ "$OMPI_COMM_WORLD_RANK" = 2 ] && export GPU_FAULT=lost-p2p; exec "$@"', "sh"]
+        runs = self.proven_runs(6, [*inject, *SHARING], FAULTS)
+        for run in runs:
+            if run.report["findings"][0]["ranks"] != [2]:
+                raise SystemExit(f"{run.output}\nThat run did not name rank 2 alone.")
+        show_verdicts("lost writes of one rank of six", runs, 18)
+
+    def on_soft_hosts(self, flags: list[str], settings: dict[str, str]) -> Run:
+        host = shlex.join([sys.executable, str(SOFT_HOST), str(BUILD / "tests/soft_verbs")])
+        each = ["sh", "-c", f'exec {host} "$OMPI_COMM_WORLD_RANK" 4 ib "$@"', "sh"]
+        command = [*each, *SHARING, "-e", "4M", "--out", "out", *flags]
+        return mpirun(self.ranks, command, ONE_GPU | settings).expecting(0)
+
+    def processes_started(self, flags: list[str]) -> int:
+        """The loader logs each program that starts."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.on_soft_hosts(flags, {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": f"{folder}/loader"})
+            return sum(f"transferring control: {PROBE}" in file.read_text() for file in Path(folder).iterdir())
+
+    def soft_hosts(self) -> None:
+        """It needs root."""
+        compared, plain = [], []
+        for _ in range(self.rounds):
+            compared.append(self.on_soft_hosts([], {}))
+            plain.append(self.on_soft_hosts(["--no-bisect"], {}))
+        print(compared[-1].output)
+        if not all(run.report["search"]["speeds_compared"] for run in compared):
+            raise SystemExit("A run compared no speeds.")
+        show("soft hosts, with comparisons", spread([run.seconds for run in compared]))
+        show("soft hosts, without", spread([run.seconds for run in plain]))
+        starts, least = self.processes_started([]), self.processes_started(["--no-bisect"])
+        show("  workers started to compare", f"{starts - least}, beside {least} processes", "0", starts == least > 0)
 
     def peak_gpu_mib(self, size: str) -> tuple[int, Run]:
         query = ["nvidia-smi", "-i", "0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "-lms", "20"]
@@ -99,7 +151,7 @@ class Comparison:
 
 
 def main() -> None:
-    parts = ["kernels", "whole_run", "collectives", "lost_writes", "memory"]
+    parts = ["kernels", "whole_run", "collectives", "lost_writes", "one_rank_of_six", "soft_hosts", "memory"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("all_reduce_perf", type=Path, help="built with MPI=1")
     parser.add_argument("--ranks", type=int, default=4)

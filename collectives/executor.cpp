@@ -40,8 +40,32 @@ struct GpuTasks {
   std::optional<SweepRunner> sweep_runner;
   std::optional<ReplayRunner> replay_runner;
   bool sharing_allowed = false;
+  bool settings_read = false;  ///< NCCL may have read the environment.
+  bool device_open = false;
+
+  void openDevice() {
+    progress.begin({.activity = Activity::OpenDevice, .phase = Phase::Calling});
+    if (!device_open) device->open();
+    device_open = true;
+  }
+
+  void standBy(const Request& request) {
+    progress.begin({.activity = Activity::LoadDriver, .phase = Phase::Calling});
+    device->identify(request.local_rank, identity);
+    openDevice();
+    progress.enter(Phase::Completed);
+  }
+
+  void configure(const Settings& settings) const {
+    if (settings_read) throw Error(ErrorKind::Usage, "a worker that has loaded NCCL cannot take other settings");
+    for (const auto& [key, value] : settings) {
+      if ((value ? setenv(key.c_str(), value->c_str(), 1) : unsetenv(key.c_str())) != 0)
+        throw systemError("setting " + key);
+    }
+  }
 
   void identify(const Request& request) {
+    settings_read = true;
     progress.begin({.activity = Activity::LoadDriver, .phase = Phase::Calling});
     identity.gpu_error = errorOf([&] { device->identify(request.local_rank, identity); });
     progress.begin({.activity = Activity::LoadNccl, .phase = Phase::Calling});
@@ -54,8 +78,7 @@ struct GpuTasks {
   }
 
   std::optional<Mismatch> open() {
-    progress.begin({.activity = Activity::OpenDevice, .phase = Phase::Calling});
-    device->open();
+    openDevice();
     // The buffer is unaligned at both ends, so that every path of the kernels runs.
     const PatternSpec pattern{.for_reduction = true, .count = 16385};
     const size_t offset = elementSize(pattern.type);
@@ -137,6 +160,10 @@ struct GpuTasks {
 
   void perform(const Request& request, Reply& reply) {
     switch (request.task) {
+      case Task::StandBy:
+        return standBy(request);
+      case Task::Configure:
+        return configure(request.settings);
       case Task::Identify:
         identify(request);
         reply.identity = identity;

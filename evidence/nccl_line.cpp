@@ -29,6 +29,12 @@ namespace ncclprobe::evidence {
   return Transport{family, kind.substr(0, kind.find(" comm ")), contains(rest, "/GDRDMA")};
 }
 
+std::optional<int> p2pReceiverIn(std::string_view message) {
+  const std::optional<Transport> transport = transportIn(message);
+  const bool direct = transport && transport->family == "P2P" && transport->kind != "indirect";
+  return direct ? numberAfter(message, " -> ") : std::nullopt;
+}
+
 size_t gluedBytes(std::string_view before, std::string_view process) {
   const std::string_view host = upTo(process, ":");
   const std::string_view beforeCodes = before.substr(0, before.find_last_not_of("0123456789;") + 1);

@@ -28,6 +28,8 @@ struct Transport {
 
 /// The transport of a message such as "Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM".
 std::optional<Transport> transportIn(std::string_view message);
+/// The receiving rank of such a message, if the sender writes straight into that rank's GPU.
+std::optional<int> p2pReceiverIn(std::string_view message);
 /// Whether the message shows that NVLS was set up.
 bool showsNvls(std::string_view message);
 /// The name in "Using network IB"; empty for any other message.

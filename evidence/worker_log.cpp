@@ -15,6 +15,7 @@ constexpr size_t kHeadBytes = 256 << 10;
 constexpr size_t kKeptLineBytes = 1000;
 constexpr size_t kMostNames = 8;
 constexpr size_t kMostWarnings = 12;
+constexpr size_t kMostPeers = 128;
 constexpr size_t kMostShmFiles = 8192;
 
 void addName(std::set<std::string>& names, std::string_view name) {
@@ -71,6 +72,11 @@ void WorkerLog::append(std::string_view bytes) {
   splitter_.append(bytes, [this](std::string_view line, uint64_t /*number*/) { read(line); });
 }
 
+void WorkerLog::beginTrial() {
+  digest_ = {};
+  p2pPeers_.clear();
+}
+
 std::string WorkerLog::text() const {
   if (ends_.dropped == 0) return maskSecretLines(ends_.head + ends_.tail);
   // The line that was cut may have lost the name that gives its secret away.
@@ -91,6 +97,7 @@ void WorkerLog::read(std::string_view line) {
   } else if (showsNvls(message)) {
     addName(digest_.transports, "NVLS");
   }
+  if (const auto peer = p2pReceiverIn(message); peer && p2pPeers_.size() < kMostPeers) p2pPeers_.insert(*peer);
   addName(digest_.networks, networkIn(message));
   if (const auto file = shmFileIn(message); !file.empty() && shmFiles_.size() < kMostShmFiles)
     shmFiles_.emplace_back(file);

@@ -35,9 +35,13 @@ void addDigests(Trial& trial, const std::function<LogDigest(int rank)>& digestOf
 class WorkerLog {
  public:
   void append(std::string_view bytes);
+  /// Forgets the digest and the peers, so that they describe only the next communicator.
+  void beginTrial();
 
   [[nodiscard]] std::string text() const;
   [[nodiscard]] const LogDigest& digest() const { return digest_; }
+  /// The ranks of its communicator to which NCCL said it sends by P2P.
+  [[nodiscard]] const std::set<int>& p2pPeers() const { return p2pPeers_; }
   /// The /dev/shm files that NCCL said it made.
   [[nodiscard]] const std::vector<std::string>& shmFiles() const { return shmFiles_; }
 
@@ -47,6 +51,7 @@ class WorkerLog {
   TextEnds ends_;
   LineSplitter splitter_;
   LogDigest digest_;
+  std::set<int> p2pPeers_;
   std::vector<std::string> shmFiles_;
 };
 

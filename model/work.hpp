@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/environment.hpp"
 #include "model/host.hpp"
 #include "model/network.hpp"
 #include "model/script.hpp"
@@ -15,6 +16,8 @@ namespace ncclprobe {
 
 enum class Task {
   Inspect,     ///< Read the host's facts. No CUDA context.
+  StandBy,     ///< Choose the GPU and create the context before a trial needs them. NCCL is not loaded.
+  Configure,   ///< Take a trial's settings. It is refused once NCCL is loaded.
   Identify,    ///< Choose the GPU and load NCCL, independently of each other. No CUDA context.
   Open,        ///< Create the context and show that the GPU can fill and verify its own memory.
   PeerExport,  ///< Allocate the memory that peers will use, and time copies to and from the host.
@@ -31,14 +34,16 @@ enum class Task {
   Teardown,
   OfStage,  ///< Run the worker task that a stage brings. `handle` carries that stage's own request and reply.
 };
-NCCLPROBE_NAMES(Task, "inspect", "identify", "open", "peer-export", "host-copy", "peer-copy", "peer-check",
-                "peer-close", "unique-id", "init", "sweep", "split", "reserve", "replay", "teardown", "of-stage");
+NCCLPROBE_NAMES(Task, "inspect", "stand-by", "configure", "identify", "open", "peer-export", "host-copy", "peer-copy",
+                "peer-check", "peer-close", "unique-id", "init", "sweep", "split", "reserve", "replay", "teardown",
+                "of-stage");
 
 /// A member's comment names the tasks that read it.
 struct Request {
   Task task = Task::Identify;
   int launch_rank = 0;       ///< Always set.
-  int local_rank = 0;        ///< Identify: the GPU is this, modulo the number that CUDA shows.
+  int local_rank = 0;        ///< StandBy, Identify: the GPU is this, modulo the number that CUDA shows.
+  Settings settings;         ///< Configure
   std::string nccl_lib;      ///< Identify: a path, or a name for the loader.
   uint64_t peer_bytes = 0;   ///< PeerExport: the large size.
   int peer = 0;              ///< PeerCopy, PeerCheck: the other side's launch rank.

@@ -27,6 +27,7 @@ class Probe : public Experiments {
       throw;
     }
     if (context_.probe.plan().bisect && worthSearching()) runSearch();
+    stopIdleWorkers();
   }
 
  private:
@@ -34,6 +35,7 @@ class Probe : public Experiments {
     ProbeRun& probe = context_.probe;
     runStages();
     for (int cycle = 1; cycle < probe.plan().repeat && !sawFailure(); ++cycle) {
+      context_.trials.stopIdleWorkers();
       if (!probe.plan().onlyFabric()) context_.workers = probe.openWorkers(probe.allRanks(), Stage::Preflight);
       runStages();
     }
@@ -54,6 +56,15 @@ class Probe : public Experiments {
       // After a pass the search only compares speeds, and the pass stands without that.
       if (ended.end().reason != Interruption::Budget || evidence_.firstFailure() != nullptr) throw;
       if (!evidence_.search) evidence_.search.emplace();
+    }
+  }
+
+  /// Every result is in by now, so the end of the budget takes nothing from it.
+  void stopIdleWorkers() {
+    try {
+      context_.trials.stopIdleWorkers();
+    } catch (const RunEnded& ended) {
+      if (ended.end().reason != Interruption::Budget) throw;
     }
   }
 

@@ -30,7 +30,8 @@ Fields fieldsOf(Request& it) {
   return {{"task", it.task}, {"launch_rank", it.launch_rank}, {"local_rank", it.local_rank}, {"nccl_lib", it.nccl_lib},
           {"peer_bytes", it.peer_bytes}, {"peer", it.peer}, {"peer_pci", it.peer_pci}, {"seed", it.seed},
           {"handle", it.handle}, {"shares_gpu", it.shares_gpu}, {"single_host", it.single_host}, {"rank", it.rank},
-          {"ranks", it.ranks}, {"workload", it.workload}, {"part", it.part}, {"stage", it.stage}};
+          {"ranks", it.ranks}, {"workload", it.workload}, {"part", it.part}, {"stage", it.stage},
+          {"settings", it.settings}};
 }
 Fields fieldsOf(Reply& it) {
   return {{"error", it.error}, {"host", it.host}, {"identity", it.identity}, {"handle", it.handle},

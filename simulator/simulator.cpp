@@ -129,6 +129,7 @@ FabricTasks makeCards() { return makeCards(readClusterView(currentEnvironment())
 
 HostFacts inspectHost() {
   constexpr uint64_t kShmBytes = uint64_t{64} << 30;
+  constexpr uint64_t kGpuBytes = uint64_t{80} << 30;
   const ClusterView cluster = readClusterView(currentEnvironment());
   HostFacts host;
   host.name = cluster.host_name;
@@ -137,7 +138,13 @@ HostFacts inspectHost() {
   host.shm_bytes = host.shm_free_bytes = kShmBytes;
   for (int gpu = 0; gpu < cluster.host_gpus; ++gpu) {
     host.nvidia_pci.push_back(pciAddress(gpu));
-    host.gpus.push_back({.index = gpu, .name = kGpuName, .uuid = gpuUuid(host.name, gpu), .pci = pciAddress(gpu)});
+    host.gpus.push_back({.index = gpu,
+                         .name = kGpuName,
+                         .uuid = gpuUuid(host.name, gpu),
+                         .pci = pciAddress(gpu),
+                         .compute_mode = ComputeMode::Shared,
+                         .memory_bytes = kGpuBytes,
+                         .free_bytes = kGpuBytes});
   }
   return host;
 }

@@ -14,6 +14,12 @@ constexpr size_t kLogsPerCulpritGroup = 4;
 constexpr size_t kMostLogs = 24;
 constexpr size_t kMostStackGroups = 48;
 
+std::vector<WorkerId> idsOf(const RankWorkers& workers) {
+  std::vector<WorkerId> ids;
+  for (const auto& [rank, worker] : workers) ids.push_back(worker);
+  return ids;
+}
+
 std::set<int> ranksWithFullLogs(const RankWorkers& workers, const Incident& incident) {
   std::set<int> kept;
   for (const RankGroup& group : incident.groups) {
@@ -76,27 +82,43 @@ std::vector<int> ProbeRun::firstRankOfEachHost() const {
 }
 
 RankWorkers ProbeRun::start(const std::vector<int>& ranks, const Change& change) {
-  Change whole = change;
-  whole.settings.merge(subsetSettings(evidence_, ranks));
-  return startWith(ranks, whole);
+  return startWith(settingsFor(ranks, change));
 }
 
-RankWorkers ProbeRun::startWith(const std::vector<int>& ranks, const Change& change) {
+std::map<int, Settings> ProbeRun::settingsFor(const std::vector<int>& ranks, const Change& change) const {
+  Change whole = change;
+  whole.settings.merge(subsetSettings(evidence_, ranks));
+  return settingsWith(ranks, whole);
+}
+
+std::map<int, Settings> ProbeRun::settingsWith(const std::vector<int>& ranks, const Change& change) const {
   // A log line for every call would show in the times of a run that is meant to be measured.
   const std::string subsystems =
       std::string("INIT,ENV,GRAPH,P2P,SHM,NET,NVLS,ALLOC") + (plan_.workload.iterations == 1 ? ",COLL,TUNING" : "");
-  RankWorkers workers;
+  std::map<int, Settings> byRank;
   for (int rank : ranks) {
     Settings settings = rankSettings_(rank);
     settings["NCCL_DEBUG_SUBSYS"] = subsystems;
-    settings["NCCL_TOPO_DUMP_FILE_RANK"] = std::to_string(workers.size());
+    settings["NCCL_TOPO_DUMP_FILE_RANK"] = std::to_string(byRank.size());
     for (const auto& [key, value] : change.settings) settings[key] = value;
     if (const auto own = change.per_host.find(facts(rank).host); own != change.per_host.end()) {
       for (const auto& [key, value] : own->second) settings[key] = value;
     }
-    workers[rank] = pool_.start(rank, std::move(settings));
+    byRank[rank] = std::move(settings);
   }
+  return byRank;
+}
+
+RankWorkers ProbeRun::startWith(const std::map<int, Settings>& settings) {
+  RankWorkers workers;
+  for (const auto& [rank, own] : settings) workers[rank] = pool_.start(rank, own);
   return workers;
+}
+
+WorkerId ProbeRun::startSpare(int rank) {
+  const WorkerId spare = pool_.start(rank, rankSettings_(rank), /*spare=*/true);
+  pool_.submit(spare, {.task = Task::StandBy, .local_rank = facts(rank).local_rank});
+  return spare;
 }
 
 Request ProbeRun::identifyRequest(int rank, const Change& change) const {
@@ -116,7 +138,7 @@ void ProbeRun::openGpus(RankWorkers& workers, Stage stage) {
 }
 
 RankWorkers ProbeRun::openWorkers(const std::vector<int>& ranks, Stage stage) {
-  RankWorkers workers = startWith(ranks, {});
+  RankWorkers workers = startWith(settingsWith(ranks, {}));
   const auto identify = [&](int rank) { return identifyRequest(rank, {}); };
   dropFailed(workers, askEach(workers, identify, stage));
   openGpus(workers, stage);
@@ -131,10 +153,10 @@ std::vector<int> ProbeRun::dropFailed(RankWorkers& workers, const std::vector<Ba
   return ranks;
 }
 
+void ProbeRun::kill(const RankWorkers& workers) { pool_.kill(idsOf(workers)); }
+
 void ProbeRun::stop(const RankWorkers& workers) {
-  std::vector<WorkerId> ids;
-  for (const auto& [rank, worker] : workers) ids.push_back(worker);
-  for (int rank : pool_.stop(ids)) evidence_.unkillable_ranks.push_back(rank);
+  for (int rank : pool_.stop(idsOf(workers))) evidence_.unkillable_ranks.push_back(rank);
 }
 
 std::map<int, WorkerDump> ProbeRun::dump(const RankWorkers& workers, const Incident& incident,

@@ -30,6 +30,10 @@ class ProbeRun {
 
   /// Starts the workers of one communicator. A subset of the ranks does without settings that fit only the whole job.
   RankWorkers start(const std::vector<int>& ranks, const Change& change);
+  /// The settings that `start` gives to each rank's worker.
+  [[nodiscard]] std::map<int, Settings> settingsFor(const std::vector<int>& ranks, const Change& change) const;
+  /// Starts a worker that opens its GPU in the background, and takes its settings later.
+  WorkerId startSpare(int rank);
   [[nodiscard]] Request identifyRequest(int rank, const Change& change) const;
   /// Asks the same of every worker, each on its own, so that one's failure does not cut the others short.
   std::vector<BatchResult> askEach(const RankWorkers& workers, const std::function<Request(int rank)>& request,
@@ -38,7 +42,11 @@ class ProbeRun {
   void openGpus(RankWorkers& workers, Stage stage);
   /// Starts workers with the whole job's settings for these ranks, and opens their GPUs in the same way.
   RankWorkers openWorkers(const std::vector<int>& ranks, Stage stage);
+  /// Kills them in the background.
+  void kill(const RankWorkers& workers);
+  /// Returns when they are gone, and so are all that were killed before.
   void stop(const RankWorkers& workers);
+  void awaitKilled() { stop({}); }
 
   /// Saves stacks, logs and topology under `folder`, before anything is killed. RAS's status takes seconds more.
   std::map<int, WorkerDump> dump(const RankWorkers& workers, const Incident& incident, const std::string& folder,
@@ -52,7 +60,8 @@ class ProbeRun {
   std::vector<int> dropFailed(RankWorkers& workers, const std::vector<BatchResult>& results);
 
  private:
-  RankWorkers startWith(const std::vector<int>& ranks, const Change& change);
+  [[nodiscard]] std::map<int, Settings> settingsWith(const std::vector<int>& ranks, const Change& change) const;
+  RankWorkers startWith(const std::map<int, Settings>& settings);
   std::map<int, WorkerDump> save(const std::map<WorkerId, DumpRequest>& wanted, Stage stage, const std::string& folder);
 
   WorkerPool& pool_;

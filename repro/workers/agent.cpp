@@ -92,7 +92,7 @@ class Agent {
         if (!stopping_) start(command);
         break;
       case CommandKind::Perform:
-        if (exists) worker->second.perform(command.request);
+        if (exists) perform(worker->second, command.request);
         break;
       case CommandKind::Gather:
         if (exists) return worker->second.gather(command.wanted);
@@ -105,6 +105,17 @@ class Agent {
     }
   }
 
+  /// Every setting that rank 0 asks for passes through here. Throws if this rank does not accept one.
+  [[nodiscard]] Environment environmentWith(const Settings& settings) const {
+    if (const auto refused = firstRefused(settings, environment_, helpers_.simulated))
+      throw Error(ErrorKind::Usage, fmt::format("rank 0 may not set {} here", *refused));
+    return applied(environment_, settings);
+  }
+
+  void perform(WatchedWorker& worker, const Request& request) const {
+    request.task == Task::Configure ? worker.configure(environmentWith(request.settings)) : worker.perform(request);
+  }
+
   void start(const Command& command) {
     const auto notify = [this](const Event& event) {
       if (event.reply && event.reply->identity) identity_ = *event.reply->identity;
@@ -112,12 +123,12 @@ class Agent {
       router_.notify(event);
     };
     try {
-      if (const auto refused = firstRefused(command.settings, environment_, helpers_.simulated))
-        throw Error(ErrorKind::Usage, fmt::format("rank 0 may not set {} here", *refused));
-      workers_.try_emplace(command.worker, command.worker, helpers_, applied(environment_, command.settings),
+      workers_.try_emplace(command.worker, command.worker, helpers_, environmentWith(command.settings),
                            heartbeatPeriod(router_.world().size), notify);
     } catch (const Error& error) {
-      router_.notify({.kind = EventKind::Unable, .text = fmt::format("cannot start a worker: {}", error.what())});
+      router_.notify({.kind = command.spare ? EventKind::Died : EventKind::Unable,
+                      .worker = command.worker,
+                      .text = fmt::format("cannot start a worker: {}", error.what())});
     }
   }
 
@@ -144,8 +155,8 @@ class Agent {
         {.rank = rank, .host = thisHost(), .settings = reportableSettings(environment_), .identity = identity_}};
     if (host_) evidence.hosts = {*host_};
     evidence.early_end = {reason, detail};
-    if (!workers_.empty()) {
-      const WatchedWorker& worker = workers_.rbegin()->second;
+    for (const auto& [id, worker] : workers_) {  // The latest one stands.
+      if (worker.spare()) continue;
       evidence.early_end->last_steps = {{.step = worker.step(), .ranks = {rank}}};
       evidence.attachments = {{fmt::format("rank-{}.log", rank), worker.log()}};
     }

@@ -26,6 +26,20 @@ Deadlines deadlinesFor(const Plan& plan, int ranks) {
   return deadlines;
 }
 
+std::set<Link> linksThatPredictHang(const Plan& plan, const std::vector<LinkResult>& links) {
+  // The ranks in a replay's log are those of several communicators.
+  if (plan.stall_timeout_given || plan.allow_busy || plan.workload.script) return {};
+  const auto lostSmallWrite = [&](const CopyResult& copy) {
+    return copy.method == CopyMethod::KernelWrite && copy.bytes < plan.peer_bytes && copy.mismatch &&
+           copy.mismatch->untouched;
+  };
+  std::set<Link> lost;
+  for (const LinkResult& link : links) {
+    if (!link.intermittent && std::ranges::any_of(link.wrong, lostSmallWrite)) lost.insert(link.link);
+  }
+  return lost;
+}
+
 Seconds RdmaRetries::wait() const {
   constexpr int kRetriesWhenSound = 2;
   return Seconds(seconds_each * (std::min(count, kRetriesWhenSound) + 0.5));

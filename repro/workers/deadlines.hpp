@@ -1,8 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <set>
+#include <vector>
 
 #include "base/clock.hpp"
+#include "model/link.hpp"
 #include "model/plan.hpp"
 #include "model/rank.hpp"
 
@@ -20,7 +24,17 @@ struct Deadlines {
   /// Replaces `init` in NCCL's steps until the search begins. It is empty if the user gave --init-timeout.
   std::optional<Seconds> first_init;
   Seconds longest_stall{0};  ///< RDMA's retries can lengthen `stall` up to this.
+  /// The links on which raw copies lost all writes. A first collective that NCCL sends over one is bound to hang.
+  std::set<Link> lost_links;
+  Seconds predicted_stall{0};  ///< Replaces `stall` for such a collective, if it is shorter.
 };
+
+inline bool isFirstCollective(const Step& step) { return step.activity == Activity::Collective && step.operation == 1; }
+
+/// Gives `lost_links`. It is empty where the user gave a timeout, or where other jobs may hold a GPU up.
+std::set<Link> linksThatPredictHang(const Plan& plan, const std::vector<LinkResult>& links);
+/// Gives `predicted_stall`. A machine that was slow to make the communicator gets as long for its first collective.
+inline Seconds predictedStall(Seconds init) { return std::max(Seconds(1), init); }
 
 /// A timeout that the user gave is kept as it is. The others are fitted to the budget.
 Deadlines deadlinesFor(const Plan& plan, int ranks);

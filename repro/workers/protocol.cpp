@@ -20,13 +20,13 @@ Fields fieldsOf(WorkerDump& it) {
 Fields fieldsOf(Command& it) {
   return {{"kind", it.kind}, {"worker", it.worker}, {"settings", it.settings}, {"request", it.request},
           {"wanted", it.wanted}, {"exit_code", it.exit_code}, {"together", it.together}, {"folder", it.folder},
-          {"verdict", it.verdict}};
+          {"verdict", it.verdict}, {"spare", it.spare}};
 }
 Fields fieldsOf(RdmaRetries& it) { return {{"seconds_each", it.seconds_each}, {"count", it.count}}; }
 Fields fieldsOf(Event& it) {
   return {{"kind", it.kind}, {"worker", it.worker}, {"step", it.step}, {"stopped", it.stopped}, {"silence", it.silence},
           {"reply", it.reply}, {"gathered", it.gathered}, {"unkillable", it.unkillable}, {"text", it.text},
-          {"boot_id", it.boot_id}, {"rdma", it.rdma}, {"settings", it.settings}};
+          {"boot_id", it.boot_id}, {"rdma", it.rdma}, {"p2p_peers", it.p2p_peers}, {"settings", it.settings}};
 }
 // clang-format on
 

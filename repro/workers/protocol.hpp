@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "base/clock.hpp"
@@ -39,6 +40,7 @@ struct Command {
   CommandKind kind = CommandKind::Ping;
   uint64_t worker = 0;   ///< Unique in the run, so that a late event of an earlier worker is dropped.
   Settings settings;     ///< Start
+  bool spare = false;    ///< Start: the run goes on if this worker cannot be started.
   Request request;       ///< Perform
   DumpRequest wanted;    ///< Gather
   int exit_code = 0;     ///< Exit, and Ping for the code so far.
@@ -58,6 +60,7 @@ struct Event {
   bool stopped = false;  ///< Whether a signal has stopped the worker.
   double silence = 0;    ///< Seconds since the worker's heartbeat.
   RdmaRetries rdma;
+  std::set<int> p2p_peers;  ///< In the first collective: the communicator's ranks that it sends to by P2P.
   std::optional<Reply> reply;
   std::optional<WorkerDump> gathered;
   bool unkillable = false;  ///< Stopped

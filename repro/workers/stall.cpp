@@ -41,6 +41,21 @@ RdmaRetries slowestRetries(const WorkerGroup& group) {
   return slowest;
 }
 
+/// Whether all ranks are awake in their first collective, and NCCL sends it over a link that loses writes.
+bool hangPredicted(const WorkerGroup& group, const Deadlines& deadlines) {
+  const auto waitsAwake = [](const WorkerView* worker) {
+    return worker->pending() && isFirstCollective(worker->step) && worker->step.phase == Phase::Enqueued &&
+           !worker->stopped && worker->silence < kMissedHeartbeats;
+  };
+  const auto sendsOverLostLink = [&](const WorkerView* worker) {
+    return std::ranges::any_of(worker->p2p_peers, [&](int peer) {
+      return peer >= 0 && peer < std::ssize(group) && deadlines.lost_links.contains({worker->rank, group[peer]->rank});
+    });
+  };
+  return !deadlines.lost_links.empty() && std::ranges::all_of(group, waitsAwake) &&
+         std::ranges::any_of(group, sendsOverLostLink);
+}
+
 /// How long a stalled group should have been given, if the budget allowed less than a healthy one may need. Else 0.
 Seconds wantedWait(const WorkerGroup& group, const Deadlines& deadlines) {
   const Step& step = furthestBehind(group)->step;
@@ -115,16 +130,24 @@ Seconds stallLimit(const WorkerGroup& group, const Deadlines& deadlines) {
   if (last == nullptr) return deadlines.init;
   if (last->step.phase != Phase::Enqueued)
     return callsNccl(last->step) ? deadlines.first_init.value_or(deadlines.init) : deadlines.init;
-  const Seconds stall = std::max(deadlines.stall, std::min(slowestRetries(group).wait(), deadlines.longest_stall));
+  const Seconds forRetries = std::min(slowestRetries(group).wait(), deadlines.longest_stall);
   const auto place = [](const Step& step) { return std::tuple(step.activity, step.collective, step.bytes); };
   const bool known = deadlines.known_hang && place(*deadlines.known_hang) == place(last->step);
-  return stall / (known ? 2 : 1) + Seconds(kSlowdownAllowed * last->step.expected_seconds);
+  Seconds stall = std::max(deadlines.stall, forRetries) / (known ? 2 : 1);
+  if (hangPredicted(group, deadlines)) stall = std::min(stall, std::max(deadlines.predicted_stall, forRetries));
+  return stall + Seconds(kSlowdownAllowed * last->step.expected_seconds);
 }
 
 Seconds lastProgress(const WorkerGroup& group) {
   Seconds latest{0};
   for (const WorkerView* worker : group) latest = std::max(latest, worker->changed_at);
   return latest;
+}
+
+bool standsStill(const WorkerGroup& group, const Deadlines& deadlines, Seconds time) {
+  const WorkerView* last = furthestBehind(group);
+  return last != nullptr && last->step.phase == Phase::Enqueued &&
+         time - lastProgress(group) > stallLimit(group, deadlines) / 4;
 }
 
 bool settled(const WorkerGroup& group, const Deadlines& deadlines, Seconds time) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct WorkerView {
   Seconds changed_at{0};
   Seconds heard_at{0};
   RdmaRetries rdma;
+  std::set<int> p2p_peers;     ///< Places in its group.
+  bool in_background = false;  ///< It is a spare, or dies while the next trial starts.
 
   [[nodiscard]] bool pending() const { return !reply && !death; }
   [[nodiscard]] bool failed() const { return death || (reply && (reply->error || reply->mismatch)); }
@@ -32,6 +35,8 @@ using WorkerGroup = std::vector<const WorkerView*>;
 /// How long this group may go without progress.
 Seconds stallLimit(const WorkerGroup& group, const Deadlines& deadlines);
 Seconds lastProgress(const WorkerGroup& group);
+/// Whether the group has spent a quarter of its stall limit in one operation that all have enqueued.
+bool standsStill(const WorkerGroup& group, const Deadlines& deadlines, Seconds time);
 /// Whether there is nothing more to wait for: all have answered, one has failed, or the group has stalled.
 bool settled(const WorkerGroup& group, const Deadlines& deadlines, Seconds time);
 

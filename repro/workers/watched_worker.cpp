@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "schema/fields.hpp"
 #include "watchdog/dump.hpp"
@@ -25,6 +26,17 @@ Environment withTracing(Environment environment, int rasPort) {
   return environment;
 }
 
+Settings changesBetween(const Environment& before, const Environment& after) {
+  Settings changes;
+  for (const auto& [key, value] : before) {
+    if (!after.contains(key)) changes[key] = std::nullopt;
+  }
+  for (const auto& [key, value] : after) {
+    if (lookup(before, key) != value) changes[key] = value;
+  }
+  return changes;
+}
+
 }  // namespace
 
 WatchedWorker::WatchedWorker(uint64_t id, const HelperCommands& commands, const Environment& environment,
@@ -35,15 +47,31 @@ WatchedWorker::WatchedWorker(uint64_t id, const HelperCommands& commands, const 
       notify_(std::move(notify)),
       facts_{.settings = reportableSettings(environment)},
       rasPort_(watchdog::freeLoopbackPort()),
-      process_(commands.worker, withTracing(environment, rasPort_)) {}
+      environment_(withTracing(environment, rasPort_)),
+      process_(commands.worker, environment_) {}
 
 void WatchedWorker::perform(const Request& request) {
+  if (std::exchange(lastTask_, request.task) == Task::Teardown) {
+    readLog();
+    log_.beginTrial();
+  }
   busy_ = true;
   process_.send(encode(request));
 }
 
-void WatchedWorker::gather(const DumpRequest& wanted) {
+void WatchedWorker::configure(const Environment& environment) {
+  facts_.settings = reportableSettings(environment);
+  rasPort_ = watchdog::freeLoopbackPort();  // The last trial may have taken the one that was free at the start.
+  const Environment before = std::exchange(environment_, withTracing(environment, rasPort_));
+  perform({.task = Task::Configure, .settings = changesBetween(before, environment_)});
+}
+
+void WatchedWorker::readLog() {
   for (int reads = 0; reads < 4; ++reads) log_.append(process_.readOutput());  // Four reads empty a full pipe.
+}
+
+void WatchedWorker::gather(const DumpRequest& wanted) {
+  readLog();
   WorkerDump gathered{.digest = log_.digest()};
   if (wanted.log) gathered.log = log_.text();
   if (wanted.topology) gathered.topology = process_.readScratch();
@@ -108,12 +136,14 @@ void WatchedWorker::relayWork() {
 Event WatchedWorker::event(EventKind kind) const {
   const bool overRdma = std::ranges::any_of(
       log_.digest().transports, [](const std::string& transport) { return transport.starts_with("NET/IB"); });
+  const Step step = process_.step();
   return {.kind = kind,
           .worker = id_,
-          .step = process_.step(),
+          .step = step,
           .stopped = !died_ && process_.stopped(),
           .silence = process_.silence().count(),
-          .rdma = overRdma ? rdmaRetriesOf(facts_) : RdmaRetries{}};
+          .rdma = overRdma ? rdmaRetriesOf(facts_) : RdmaRetries{},
+          .p2p_peers = isFirstCollective(step) ? log_.p2pPeers() : std::set<int>{}};
 }
 
 }  // namespace ncclprobe::repro

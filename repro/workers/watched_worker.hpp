@@ -27,17 +27,21 @@ class WatchedWorker {
                 Notify notify);
 
   void perform(const Request& request);
+  /// Has a spare change its environment to this one. It answers as to any request.
+  void configure(const Environment& environment);
   void gather(const DumpRequest& wanted);
   void kill();
   /// Sends the events that are due. Returns false once a killed worker is gone, or has outlived the wait for it.
   bool poll();
 
   [[nodiscard]] std::vector<int> descriptors() const { return process_.descriptors(); }
+  [[nodiscard]] bool spare() const { return lastTask_ == Task::StandBy; }
   [[nodiscard]] Step step() const { return process_.step(); }
   [[nodiscard]] std::string log() const { return log_.text(); }
 
  private:
   [[nodiscard]] Event event(EventKind kind) const;
+  void readLog();
   void relayWork();
 
   uint64_t id_;
@@ -46,12 +50,14 @@ class WatchedWorker {
   Notify notify_;
   RankFacts facts_;  ///< Its settings and, once it has answered, its identity.
   int rasPort_;
+  Environment environment_;
   watchdog::WorkerProcess process_;
   evidence::WorkerLog log_;
   std::future<WorkerDump> gathering_;
   Step reported_;
   Instant reportedAt_;
   std::optional<Instant> killedAt_;
+  std::optional<Task> lastTask_;
   bool busy_ = false;
   bool died_ = false;
 };

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <list>
+#include <utility>
 
 #include "model/report.hpp"
 #include "model/wording.hpp"
@@ -37,30 +39,44 @@ std::vector<RankInfo> WorkerPool::awaitRanks() {
   return infos;
 }
 
-WorkerId WorkerPool::start(int rank, Settings settings) {
+WorkerId WorkerPool::start(int rank, Settings settings, bool spare) {
   const WorkerId id = ++lastWorker_;
   workers_[id] = {.rank = rank};
-  router_.send(rank, {.kind = CommandKind::Start, .worker = id, .settings = std::move(settings)});
+  router_.send(rank, {.kind = CommandKind::Start, .worker = id, .settings = std::move(settings), .spare = spare});
   return id;
 }
 
-std::vector<BatchResult> WorkerPool::perform(const std::vector<Batch>& batches, Stage stage,
-                                             const Deadlines& deadlines) {
-  time_ = clock_.tick();
-  std::list<std::pair<size_t, WorkerGroup>> running;
+std::vector<BatchResult> WorkerPool::perform(const std::vector<Batch>& batches, Stage stage, const Deadlines& deadlines,
+                                             std::function<void()> onStandstill) {
+  std::vector<std::vector<WorkerId>> groups;
   for (const Batch& batch : batches) {
-    WorkerGroup& group = running.emplace_back(running.size(), WorkerGroup{}).second;
+    std::vector<WorkerId>& group = groups.emplace_back();
     for (const auto& [id, request] : batch) {
-      WorkerView& worker = workers_.at(id);
-      worker.reply.reset();
-      worker.changed_at = time_;
-      group.push_back(&worker);
-      Command command{.kind = CommandKind::Perform, .worker = id, .request = request};
-      command.request.launch_rank = worker.rank;
-      router_.send(worker.rank, command);
+      submit(id, request);
+      group.push_back(id);
     }
   }
-  std::vector<BatchResult> results(batches.size());
+  return await(groups, stage, deadlines, std::move(onStandstill));
+}
+
+void WorkerPool::submit(WorkerId id, const Request& request) {
+  WorkerView& worker = workers_.at(id);
+  worker.reply.reset();
+  worker.changed_at = time_ = clock_.tick();
+  worker.in_background = request.task == Task::StandBy;
+  Command command{.kind = CommandKind::Perform, .worker = id, .request = request};
+  command.request.launch_rank = worker.rank;
+  router_.send(worker.rank, command);
+}
+
+std::vector<BatchResult> WorkerPool::await(const std::vector<std::vector<WorkerId>>& groups, Stage stage,
+                                           const Deadlines& deadlines, std::function<void()> onStandstill) {
+  std::list<std::pair<size_t, WorkerGroup>> running;
+  for (const std::vector<WorkerId>& ids : groups) {
+    WorkerGroup& group = running.emplace_back(running.size(), WorkerGroup{}).second;
+    for (WorkerId id : ids) group.push_back(&workers_.at(id));
+  }
+  std::vector<BatchResult> results(groups.size());
   const auto conclude = [&](const std::pair<size_t, WorkerGroup>& entry) {
     const auto& [index, group] = entry;
     if (!settled(group, deadlines, time_)) return false;
@@ -70,7 +86,9 @@ std::vector<BatchResult> WorkerPool::perform(const std::vector<Batch>& batches, 
     }
     return true;
   };
+  const auto still = [&](const auto& entry) { return standsStill(entry.second, deadlines, time_); };
   for (running.remove_if(conclude); !running.empty(); running.remove_if(conclude)) {
+    if (onStandstill && std::ranges::all_of(running, still)) std::exchange(onStandstill, {})();
     announceWait(running.front().second, deadlines);
     listen();
   }
@@ -86,13 +104,22 @@ std::map<int, WorkerDump> WorkerPool::gather(const std::map<WorkerId, DumpReques
   return std::exchange(gathered_, {});
 }
 
-std::vector<int> WorkerPool::stop(const std::vector<WorkerId>& workers) {
+void WorkerPool::kill(const std::vector<WorkerId>& workers) {
   for (WorkerId id : workers) {
-    awaited_.insert(id);
-    router_.send(workers_.at(id).rank, {.kind = CommandKind::Stop, .worker = id});
+    workers_.at(id).in_background = true;
+    sendStop(id);
   }
-  while (!awaited_.empty()) listen();
+}
+
+std::vector<int> WorkerPool::stop(const std::vector<WorkerId>& workers) {
+  for (WorkerId id : workers) sendStop(id);
+  while (!dying_.empty()) listen();
   return std::exchange(unkillable_, {});
+}
+
+void WorkerPool::sendStop(WorkerId id) {
+  dying_.insert(id);
+  router_.send(workers_.at(id).rank, {.kind = CommandKind::Stop, .worker = id});
 }
 
 void WorkerPool::setFallback(int exitCode, std::string folder) {
@@ -149,7 +176,7 @@ void WorkerPool::record(int rank, Event event) {
     if (awaited_.erase(event.worker) > 0) gathered_[rank] = std::move(event.gathered).value_or(WorkerDump{});
   } else if (event.kind == EventKind::Stopped) {
     if (event.unkillable) unkillable_.push_back(rank);
-    awaited_.erase(event.worker);
+    dying_.erase(event.worker);
     workers_.erase(found);
   } else {
     const bool moved = event.kind != EventKind::Status || event.step != worker.step || event.stopped != worker.stopped;
@@ -159,6 +186,7 @@ void WorkerPool::record(int rank, Event event) {
     worker.stopped = event.stopped;
     worker.silence = Seconds(event.silence);
     worker.rdma = event.rdma;
+    worker.p2p_peers = std::move(event.p2p_peers);
     if (event.reply) worker.reply = std::move(event.reply);
     if (event.kind == EventKind::Died) worker.death = event.text;
   }
@@ -200,7 +228,9 @@ void WorkerPool::announceWait(const WorkerGroup& group, const Deadlines& deadlin
 
 void WorkerPool::end(Interruption reason, const std::string& detail) const {
   WorkerGroup everyone;
-  for (const auto& [id, worker] : workers_) everyone.push_back(&worker);
+  for (const auto& [id, worker] : workers_) {
+    if (!worker.in_background) everyone.push_back(&worker);
+  }
   throw RunEnded({reason, detail, groupSteps(everyone)});
 }
 

@@ -56,12 +56,22 @@ class WorkerPool {
 
   /// Waits until every rank of the launch has reported.
   std::vector<RankInfo> awaitRanks();
-  WorkerId start(int rank, Settings settings);
-  /// Runs the batches side by side, until each has answered, failed or stalled.
-  std::vector<BatchResult> perform(const std::vector<Batch>& batches, Stage stage, const Deadlines& deadlines);
+  /// A spare that cannot be started has died. Any other such worker ends the run.
+  WorkerId start(int rank, Settings settings, bool spare = false);
+  /// Runs the batches side by side, until each has answered, failed or stalled. `onStandstill` is called once, when
+  /// none of them seems to move any more.
+  std::vector<BatchResult> perform(const std::vector<Batch>& batches, Stage stage, const Deadlines& deadlines,
+                                   std::function<void()> onStandstill = {});
+  /// These are the two halves of `perform`, for work that goes on in the background.
+  void submit(WorkerId id, const Request& request);
+  std::vector<BatchResult> await(const std::vector<std::vector<WorkerId>>& groups, Stage stage,
+                                 const Deadlines& deadlines, std::function<void()> onStandstill = {});
   /// Collects these parts from each worker, and gives them by rank.
   std::map<int, WorkerDump> gather(const std::map<WorkerId, DumpRequest>& wanted);
-  /// Returns the ranks whose worker outlived SIGKILL.
+  /// Kills workers in the background.
+  void kill(const std::vector<WorkerId>& workers);
+  /// Kills these, and waits until they and all that were killed before are gone. Returns the ranks whose worker
+  /// outlived SIGKILL.
   std::vector<int> stop(const std::vector<WorkerId>& workers);
 
   /// Sets the exit code and the folder that an agent uses if it never hears the verdict.
@@ -76,6 +86,7 @@ class WorkerPool {
  private:
   void listen();
   void record(int rank, Event event);
+  void sendStop(WorkerId id);
   void ping();
   [[noreturn]] void endAfterSignal(int rank, const std::string& signal);
   void checkContact();
@@ -97,6 +108,7 @@ class WorkerPool {
   WorkerId lastWorker_ = 0;
   std::map<WorkerId, WorkerView> workers_;
   std::set<WorkerId> awaited_;
+  std::set<WorkerId> dying_;
   std::map<int, WorkerDump> gathered_;
   std::vector<int> unkillable_;
 };

@@ -182,6 +182,12 @@ class FalseRankZero(PodTest):
             self.command(kind=START, worker=worker, settings={variable: "other"})
             self.assertIn(f"may not set {variable}", self.await_message("cannot start a worker"))
 
+    def test_nor_can_it_in_a_worker_that_runs_already(self):
+        self.welcome_a_pod()
+        self.command(kind=START, worker=1, settings={})
+        self.command(kind=PERFORM, worker=1, request={"task": "configure", "settings": {"NCCL_NET_PLUGIN": "other"}})
+        self.assertIn("may not set NCCL_NET_PLUGIN", self.await_message("cannot go on"))
+
     def test_it_chooses_only_among_the_libraries_that_the_pod_offers(self):
         own = BUILD / "simulator/libnccl.so.2"
         offered, foreign = (self.folder / name for name in ("offered.so", "foreign.so"))

@@ -96,7 +96,7 @@ class EarlyEnds(ProbeTest):
     def test_a_pass_stands_if_the_budget_ends_while_speeds_are_compared(self):
         run = self.start_simulation("slow,stage=init", "--budget", "12", "--stall-timeout", "100")
         run.await_output("\nallreduce ")
-        # The stages' workers are gone by then, and a stopped worker of the comparison holds it up.
+        # A stopped worker holds the comparison up.
         while run.process.poll() is None:
             for worker in run.workers(0) + run.workers(3):
                 with contextlib.suppress(ProcessLookupError):

@@ -33,6 +33,7 @@ static int is_set(const char* name, const char* value) {
 }
 
 // NCCL falls back from P2P when both its ways to share memory, cuMem and legacy IPC, are off.
+// A spare worker takes its settings late, so this runs again when a program looks up NCCL's functions.
 __attribute__((constructor)) static void turn_cumem_off(void) {
   if (is_set("NCCL_P2P_DISABLE", "1")) setenv("NCCL_CUMEM_ENABLE", "0", 1);
 }
@@ -94,6 +95,7 @@ static CUresult lookup(const char* name, void** function, int version, cuuint64_
 // The CUDA runtime finds every driver function through cuGetProcAddress, and that through dlsym.
 __attribute__((optimize("O2"))) void* dlsym(void* library, const char* name) {
   if (!real_dlsym) real_dlsym = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+  if (strcmp(name, "ncclGetVersion") == 0) turn_cumem_off();
   if (strcmp(name, "cuGetProcAddress_v2") == 0) {
     real_lookup = real_dlsym(library, name);
     return real_lookup ? lookup : NULL;

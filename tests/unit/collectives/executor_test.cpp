@@ -120,6 +120,17 @@ TEST_F(ExecutorTest, OnlyTheBrokenMethodIsBlamed) {
   EXPECT_EQ(check(1), (Lines{"copy-engine small untouched", "copy-engine large untouched"}));
 }
 
+TEST_F(ExecutorTest, TakesSettingsOnlyUntilItLoadsNccl) {
+  const Executor spare = makeExecutor(std::make_unique<FakeDevice>(faults), [](const Step&) {});
+  EXPECT_FALSE(spare({.task = Task::StandBy}).error);
+  for (const auto& value : {std::optional<std::string>("1"), std::optional<std::string>()}) {
+    EXPECT_FALSE(spare({.task = Task::Configure, .settings = {{"NCCL_MADE_UP", value}}}).error);
+    EXPECT_EQ(lookup(currentEnvironment(), "NCCL_MADE_UP"), value);
+  }
+  spare({.task = Task::Identify, .nccl_lib = "/absent"});
+  EXPECT_TRUE(spare({.task = Task::Configure}).error);
+}
+
 TEST_F(ExecutorTest, OpenRejectsADeviceThatCannotSeeWrongData) {
   const Reply healthy = owner({.task = Task::Open});
   EXPECT_FALSE(healthy.error || healthy.mismatch);

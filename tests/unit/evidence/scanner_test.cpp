@@ -42,6 +42,10 @@ TEST(WorkerLog, DigestsTransportsNetworksFilesAndRealWarnings) {
   EXPECT_EQ(log.digest().networks, std::set<std::string>{"AWS Libfabric"});
   EXPECT_EQ(log.digest().warnings, std::vector<std::string>{"a:1:1 [0] NCCL WARN Too many open files"});
   EXPECT_EQ(log.shmFiles(), std::vector<std::string>{"/dev/shm/nccl-Ab12Cd"});
+  log.append("a:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 5[5] via P2P/indirect/1[1]\n");
+  EXPECT_EQ(log.p2pPeers(), std::set{1});
+  log.beginTrial();
+  EXPECT_TRUE(log.digest().transports.empty() && log.digest().warnings.empty() && log.p2pPeers().empty());
 }
 
 TEST(LogScanner, TheSizeOfThePiecesChangesNothing) {

@@ -18,14 +18,12 @@ constexpr size_t kMostListedCalls = 1 << 25;
 template <typename Record>
 class LongList {
  public:
-  /// It keeps no more than `most` records, and counts the rest.
-  explicit LongList(size_t most) : most_(most) {}
+  /// It converts no more than `length` elements, and drops the rest.
+  explicit LongList(size_t length) : length_(length) {}
 
   ListReader reader() {
-    return {[this] { *this = LongList(most_); }, [this](const Json& element) { return take(element); }};
+    return {[this] { *this = LongList(length_); }, [this](const Json& element) { return take(element); }};
   }
-
-  [[nodiscard]] size_t taken() const { return taken_; }
 
   void moveTo(std::vector<Record>& records) {
     if (!records_.empty()) records = std::move(records_);
@@ -34,28 +32,29 @@ class LongList {
  private:
   /// The first bad element is left in the JSON, whose own conversion then reports it after the other checks.
   bool take(const Json& element) {
+    if (damaged_ || records_.size() == length_) return true;
+    records_.reserve(length_);
     try {
-      if (!damaged_ && taken_ < most_) records_.push_back(element.get<Record>());
+      records_.push_back(element.get<Record>());
     } catch (const std::bad_alloc&) {
       throw;
     } catch (const std::exception&) {
       damaged_ = true;
-      return false;
     }
-    ++taken_;
-    return true;
+    return !damaged_;
   }
 
-  size_t most_;
-  size_t taken_ = 0;
+  size_t length_;
   bool damaged_ = false;
   std::vector<Record> records_;
 };
 
-/// Each record takes up to a KiB of memory, even if its text is only {}. `taken` are no longer in the report's list.
-void checkRecordCount(const Json& report, const char* list, size_t taken = 0) {
-  if (report.contains(list) && report[list].size() + taken > kMostRecords)
-    throw Error(ErrorKind::Input, fmt::format("it has more than {} {}", kMostRecords, list));
+/// Each record takes up to a KiB of memory, even if its text is only {}.
+std::optional<std::string> listWithTooManyRecords(const ListLengths& lengths) {
+  for (const char* list : {"ranks", "hosts", "trials", "findings"}) {
+    if (lengths.contains(list) && lengths.at(list) > kMostRecords) return list;
+  }
+  return std::nullopt;
 }
 
 /// A trial lists its calls as ranges, so a few bytes can stand for a million.
@@ -127,10 +126,12 @@ Report parseReport(std::string_view text, const std::string& name) {
 
 Report parseReport(TextPieces text, const std::string& name) {
   try {
-    checkJsonLimits(text);
-    LongList<RankFacts> ranks(kMostRecords);
-    LongList<HostFacts> hosts(kMostRecords);
-    LongList<LinkResult> links(SIZE_MAX);
+    ListLengths lengths = checkJsonLimits(text, {"ranks", "hosts", "links", "trials", "findings"});
+    const std::optional<std::string> tooLong = listWithTooManyRecords(lengths);
+    if (tooLong) lengths.clear();  // No record is made for a report that will be refused.
+    LongList<RankFacts> ranks(lengths["ranks"]);
+    LongList<HostFacts> hosts(lengths["hosts"]);
+    LongList<LinkResult> links(lengths["links"]);
     const Json json = parseWithLists(std::move(text),
                                      {{"ranks", ranks.reader()}, {"hosts", hosts.reader()}, {"links", links.reader()}});
     const int schema = json.at("schema").get<int>();
@@ -139,10 +140,7 @@ Report parseReport(TextPieces text, const std::string& name) {
                   fmt::format("it has schema {}, and this ncclprobe reads up to {}; use a newer ncclprobe", schema,
                               Report::kSchema));
     }
-    checkRecordCount(json, "ranks", ranks.taken());
-    checkRecordCount(json, "hosts", hosts.taken());
-    checkRecordCount(json, "trials");
-    checkRecordCount(json, "findings");
+    if (tooLong) throw Error(ErrorKind::Input, fmt::format("it has more than {} {}", kMostRecords, *tooLong));
     checkListedCalls(json);
     auto report = json.get<Report>();
     ranks.moveTo(report.evidence.ranks);

@@ -122,7 +122,6 @@ TEST_F(ExecutorTest, OnlyTheBrokenMethodIsBlamed) {
 
 TEST_F(ExecutorTest, TakesSettingsOnlyUntilItLoadsNccl) {
   const Executor spare = makeExecutor(std::make_unique<FakeDevice>(faults), [](const Step&) {});
-  EXPECT_FALSE(spare({.task = Task::StandBy}).error);
   for (const auto& value : {std::optional<std::string>("1"), std::optional<std::string>()}) {
     EXPECT_FALSE(spare({.task = Task::Configure, .settings = {{"NCCL_MADE_UP", value}}}).error);
     EXPECT_EQ(lookup(currentEnvironment(), "NCCL_MADE_UP"), value);

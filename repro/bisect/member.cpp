@@ -23,14 +23,14 @@ class Member {
     router_.notify(hello);
     AwakeClock clock;
     for (Seconds leaveAt = kMemberSilence; !dismissal_.heard && clock.tick() < leaveAt;) {
-      waitForInput({router_.orders().descriptor(), signals.descriptor()}, Seconds(0.02));
+      waitForInput({router_.commands().descriptor(), signals.descriptor()}, Seconds(0.02));
       if (const int signal = signals.take(); signal != 0 && !std::exchange(signalled_, true)) {
         router_.notify({.kind = NoticeKind::Signalled, .text = strsignal(signal)});
         leaveAt = clock.tick() + kWaitForVerdict;
         if (run_) run_->stop();
       }
       try {
-        for (const launch::Message& message : router_.orders().takeAll()) {
+        for (const launch::Message& message : router_.commands().takeAll()) {
           if (!signalled_) leaveAt = clock.tick() + kMemberSilence;
           obey(decode<Order>(message.bytes));
         }

@@ -69,9 +69,9 @@ std::vector<Notice> Members::awaitEach(NoticeKind kind) {
 }
 
 void Members::listen() {
-  waitForInput({router_.notices().descriptor()}, Seconds(0.1));
+  waitForInput({router_.events().descriptor()}, Seconds(0.1));
   time_ = clock_.tick();
-  for (const auto& [member, bytes] : router_.notices().takeAll()) take(member, decode<Notice>(bytes));
+  for (const auto& [member, bytes] : router_.events().takeAll()) take(member, decode<Notice>(bytes));
   if (time_ - pingedAt_ > Seconds(1)) {
     pingedAt_ = time_;
     setFallback(fallback_);

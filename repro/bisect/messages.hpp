@@ -1,8 +1,8 @@
 #pragma once
 
 #include "evidence/worker_log.hpp"
-#include "launch/messenger.hpp"
 #include "model/command.hpp"
+#include "repro/workers/router.hpp"
 #include "schema/fields.hpp"
 
 // The messages between the coordinator of `bisect`, which runs on its first member, and each member.
@@ -72,26 +72,7 @@ struct Notice {
 };
 Fields fieldsOf(Notice& it);
 
-/// Routes orders and notices. Those of the first member bypass the messenger.
-class MemberRouter {
- public:
-  MemberRouter(launch::Messenger& messenger, launch::World world) : messenger_(messenger), world_(world) {}
-
-  [[nodiscard]] launch::World world() const { return world_; }
-  void send(int member, const Order& order) {
-    member == 0 ? ownOrders_.push({0, encode(order)}) : messenger_.send(member, encode(order));
-  }
-  void notify(const Notice& notice) {
-    world_.rank == 0 ? notices().push({0, encode(notice)}) : messenger_.send(0, encode(notice));
-  }
-  launch::MessageQueue& orders() { return world_.rank == 0 ? ownOrders_ : messenger_.incoming(); }
-  launch::MessageQueue& notices() { return messenger_.incoming(); }
-
- private:
-  launch::Messenger& messenger_;
-  launch::World world_;
-  launch::MessageQueue ownOrders_;
-};
+using MemberRouter = RouterOf<Order, Notice>;
 
 /// A side that is silent for this long is lost. Reading a job that stands still takes a part of it.
 inline constexpr Seconds kMemberSilence{60};

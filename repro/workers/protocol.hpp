@@ -7,11 +7,11 @@
 #include "base/clock.hpp"
 #include "base/environment.hpp"
 #include "evidence/worker_log.hpp"
-#include "launch/messenger.hpp"
 #include "model/process.hpp"
 #include "model/step.hpp"
 #include "model/work.hpp"
 #include "repro/workers/deadlines.hpp"
+#include "repro/workers/router.hpp"
 #include "schema/fields.hpp"
 
 // The messages between the coordinator, which runs on rank 0, and each rank's agent.
@@ -96,29 +96,6 @@ class AwakeClock {
   Seconds elapsed_{0};
 };
 
-/// Routes commands and events. Those of rank 0 itself bypass the messenger, so they arrive even when MPI is stuck.
-class Router {
- public:
-  Router(launch::Messenger& messenger, launch::World world) : messenger_(messenger), world_(world) {}
-
-  [[nodiscard]] launch::World world() const { return world_; }
-
-  void send(int rank, const Command& command) {
-    rank == 0 ? ownCommands_.push({0, encode(command)}) : messenger_.send(rank, encode(command));
-  }
-  void notify(const Event& event) {
-    world_.rank == 0 ? events().push({0, encode(event)}) : messenger_.send(0, encode(event));
-  }
-
-  /// The encoded commands for this rank's agent.
-  launch::MessageQueue& commands() { return world_.rank == 0 ? ownCommands_ : messenger_.incoming(); }
-  /// The encoded events for the coordinator, on rank 0.
-  launch::MessageQueue& events() { return messenger_.incoming(); }
-
- private:
-  launch::Messenger& messenger_;
-  launch::World world_;
-  launch::MessageQueue ownCommands_;
-};
+using Router = RouterOf<Command, Event>;
 
 }  // namespace ncclprobe::repro

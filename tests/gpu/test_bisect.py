@@ -44,8 +44,8 @@ class Bisect(GpuTest):
         self.assert_workaround(run, settings)
         self.assertLessEqual(len(run.report["trials"]), 8)
 
-    def test_lost_peer_writes_with_the_default_waits(self):
-        run = self.search([*bisect(), *torchrun(), *WITH_FAULTS, *TRAINING, "ddp", "outside"], LOST_WRITES)
+    def test_lost_peer_writes(self):
+        run = self.search([*bisect(*QUICK), *torchrun(), *WITH_FAULTS, *TRAINING, "ddp", "outside"], LOST_WRITES)
         self.assert_cured(run, "p2p-transport-broken", {"NCCL_P2P_DISABLE": "1"})
         self.assertEqual(run.code, 2)
 
@@ -55,10 +55,11 @@ class Bisect(GpuTest):
 
     @needs_root
     def test_a_dead_card_is_left_out_on_its_host(self):
+        """With the default waits, NCCL gives up on the first run before ncclprobe does."""
         job = {"WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "LD_PRELOAD": NCCL}
         fabric = {"FABRIC_FAULT": "drop,host=2,nic=1,min-bytes=65536", "NCCL_IB_MERGE_NICS": "0"}
         pods = 'tool="$1 $2 $3"; shift 3; for n in 0 1 2 3; do RANK=$n $tool $n 2 ib "$@" & done; wait'
-        command = ["sh", "-c", pods, "sh", *SOFT_HOST, *bisect(*QUICK), *TRAINING, "ddp_unsynced", "outside"]
+        command = ["sh", "-c", pods, "sh", *SOFT_HOST, *bisect(), *TRAINING, "ddp_unsynced", "outside"]
         run = self.search(command, job | fabric)
         self.assert_cured(run, "link-stuck", {})
         self.assertEqual(run.report["workaround"]["per_host"], {"node2": {"NCCL_IB_HCA": "^=mlx5_1"}})

@@ -15,7 +15,7 @@ namespace {
 using watchdog::kPatience;
 
 constexpr int kExitCode = 2;
-constexpr Deadlines kDeadlines{.stall = Seconds(0.5), .init = kPatience, .contact = kPatience};
+const Deadlines kDeadlines{.stall = Seconds(0.5), .init = kPatience, .contact = kPatience};
 
 /// The test worker's echo of a request reads as a reply with the same handle.
 BatchResult askBoth(WorkerPool& pool, const std::vector<WorkerId>& workers, const std::string& handle) {

@@ -7,19 +7,29 @@
 #include "base/tcp/tcp.hpp"
 #include "base/text.hpp"
 #include "diagnosis/diagnosis.hpp"
+#include "knowledge/causes.hpp"
 
 namespace ncclprobe::repro {
 namespace {
 
-/// The first hang gets the wait of `watch`, and so does a rank that may only be busy. A known hang gets less, which
-/// still outlasts two of InfiniBand's retries.
+/// A hang gets the wait of `watch`, unless it is known or data is seen to be stuck.
 constexpr Seconds kFullWait{60};
-constexpr Seconds kWaitForKnownHang{15};
+constexpr Seconds kShortestWait{15};
 /// NCCL or the job may give up before our deadline. After a wait of this length, that is a hang all the same.
 constexpr Seconds kWaitThatWasHang{10};
 constexpr Seconds kForOthersToFail{3};
 constexpr int kWaitsUntilIdle = 10;
 constexpr Seconds kBetweenNews{30};
+
+/// It outlasts the retries of a sound fabric, and ends before NCCL gives up and its counters no longer show the link.
+Seconds shortWait(const CommandFacts& known) {
+  constexpr int kRecentNccl = 22300;
+  Seconds wait = kShortestWait;
+  for (const MemberFacts& member : known.members)
+    wait =
+        std::max(wait, rdmaRetriesOf({.settings = member.settings, .identity = {.nccl_version = kRecentNccl}}).wait());
+  return std::min(wait, kFullWait);
+}
 
 bool isBusy(const ProcessSample& sample) {
   return sample.moved || sample.slow_work || sample.file_bytes > 0 || sample.cpu_seconds > sample.seconds / 2;
@@ -31,7 +41,7 @@ class CommandRunner {
       : members_(members),
         options_(options),
         known_(known),
-        stall_(options.stall_timeout.value_or((known.faults.empty() ? kFullWait : kWaitForKnownHang).count())) {}
+        stall_(options.stall_timeout.value_or(shortWait(known).count())) {}
 
   FinishedRun run(const Change& change, const std::function<void(const std::string&)>& onWait) {
     start(change);
@@ -106,7 +116,9 @@ class CommandRunner {
 
   [[nodiscard]] bool isHang(const RunReading& reading) const {
     if (!reading.trial.incident || !diagnosis::showsHang(reading.report)) return false;
-    return !reading.own_fault || options_.stall_timeout ||
+    const bool expected = !reading.own_fault && !known_.faults.empty();
+    const bool stuck = knowledge::isAbout(reading.report.verdict.findings.front(), "link-stuck");
+    return expected || stuck || options_.stall_timeout ||
            std::max(Seconds(sum_.waited), time() - progressAt_) >= kFullWait;
   }
 

@@ -55,7 +55,7 @@ class Bisect(GpuTest):
 
     @needs_root
     def test_a_dead_card_is_left_out_on_its_host(self):
-        """With the default waits, NCCL gives up on the first run before ncclprobe does."""
+        """It has the default waits, which must end before NCCL gives up on the link."""
         job = {"WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "LD_PRELOAD": NCCL}
         fabric = {"FABRIC_FAULT": "drop,host=2,nic=1,min-bytes=65536", "NCCL_IB_MERGE_NICS": "0"}
         pods = 'tool="$1 $2 $3"; shift 3; for n in 0 1 2 3; do RANK=$n $tool $n 2 ib "$@" & done; wait'

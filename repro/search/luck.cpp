@@ -26,7 +26,7 @@ int runsToSee(Tally seen, double odds) {
   constexpr int kMost = 1000;
   const double spared = seen.runs - seen.failures + 1;
   int runs = 0;
-  for (double missed = 1; missed > 1 - odds && runs < kMost; ++runs) missed *= (spared + runs) / (seen.runs + 1 + runs);
+  for (double missed = 1; missed > 1 - odds && runs < kMost; ++runs) missed *= (spared + runs) / (seen.runs + 2 + runs);
   return runs;
 }
 

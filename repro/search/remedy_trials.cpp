@@ -92,7 +92,7 @@ bool RemedyTrials::vanished() const {
 int RemedyTrials::runsToTrust() const {
   constexpr double kOdds = 0.9;
   constexpr int kMost = 12;
-  Tally seen = result_.unchanged;
+  Tally seen{result_.unchanged.runs - 1, result_.unchanged.failures - 1};  // The first failure was waited for.
   for (const Culprit& culprit : result_.culprits)
     seen = {seen.runs + culprit.with.runs, seen.failures + culprit.with.failures};
   return std::min(kMost, runsToSee(seen, kOdds));

@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "diagnosis/diagnosis.hpp"
 #include "diagnosis/workaround_limits.hpp"
+#include "repro/search/luck.hpp"
 #include "tests/unit/workarounds/jobs.hpp"
 
 namespace ncclprobe::test {
@@ -286,6 +287,13 @@ TEST(Workaround, TheFewRunsOfACommandSeldomProveLuck) {
   for (const double rate : {0.25, 0.5, 0.75}) EXPECT_LE(shownAndProvenByLuck(job, rate, 0).second, 8) << rate;
   job.trials[0].warnings = {{.signs = {"in-p2p"}}};
   EXPECT_LE(shownAndProvenByLuck(job, 0.25, 0).second, 8);
+}
+
+TEST(Workaround, TheRunsToSeeARareFaultFollowItsRate) {
+  EXPECT_EQ(repro::runsToSee({3, 3}, 0.99), 1);
+  // After one failure in two runs, n more all pass with odds of 6 / ((n + 2)(n + 3)).
+  EXPECT_EQ(repro::runsToSee({2, 1}, 0.99), 23);
+  EXPECT_EQ(repro::runsToSee({10000, 1000}, 0.95), 29);
 }
 
 Finding findingOf(const Evidence& job, const std::string& id) {

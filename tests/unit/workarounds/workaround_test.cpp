@@ -292,7 +292,7 @@ TEST(Workaround, TheFewRunsOfACommandSeldomProveLuck) {
 TEST(Workaround, TheRunsToSeeARareFaultFollowItsRate) {
   EXPECT_EQ(repro::runsToSee({3, 3}, 0.99), 1);
   // After one failure in two runs, n more all pass with odds of 6 / ((n + 2)(n + 3)).
-  EXPECT_EQ(repro::runsToSee({2, 1}, 0.99), 23);
+  EXPECT_EQ(repro::runsToSee({2, 1}, 0.98), 15);
   EXPECT_EQ(repro::runsToSee({10000, 1000}, 0.95), 29);
 }
 

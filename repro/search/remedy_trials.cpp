@@ -71,6 +71,10 @@ bool RemedyTrials::hasPassed(const Selection& selection) const {
   return tried(selection) && records_.at(selection).runs > records_.at(selection).failures;
 }
 
+bool RemedyTrials::all(const Selection& selection, bool Remedy::*property) const {
+  return std::ranges::all_of(selection, [&](size_t index) { return remedies_[index].*property; });
+}
+
 bool RemedyTrials::cures(const Selection& selection, const Trial& trial) const {
   return trial.outcome == Outcome::Pass &&
          std::ranges::all_of(selection, [&](size_t index) { return remedies_[index].tookEffect(trial); });

@@ -30,6 +30,7 @@ class RemedyTrials {
 
   [[nodiscard]] bool tried(const Selection& selection) const { return records_.contains(selection); }
   [[nodiscard]] bool hasPassed(const Selection& selection) const;
+  [[nodiscard]] bool all(const Selection& selection, bool Remedy::*property) const;
   /// Whether the trial passed, and NCCL's log shows that it obeyed.
   [[nodiscard]] bool cures(const Selection& selection, const Trial& trial) const;
   /// A change that moves the failure has done something, and may be half of the cure.

@@ -1,26 +1,14 @@
 #include "repro/search/workaround.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "diagnosis/failure.hpp"
-#include "repro/search/luck.hpp"
-#include "repro/search/subset_trials.hpp"
 
 namespace ncclprobe::repro {
 namespace {
 
-constexpr int kMostConfirmations = 150;
 constexpr size_t kMostRemedies = 4;
-// A fault that the workaround cures can hide a rarer one that it does not, and only more passes show that. One that
-// strikes every other run escapes 12 passes once in 4,000 times; one that strikes every fifth escapes 40 more seldom.
-constexpr int kPassesWanted = 12;
-constexpr int kPassesBesideRareFault = 40;
-// Each pass of the user's command goes far beyond the place of the failure, and may take minutes.
-constexpr int kPassesOfCommand = 3;
-constexpr double kLuckOfLikely = 0.1;
-constexpr double kSecondsForFurtherPasses = 6;
 constexpr size_t kMostRanksInAllToAll = 64;  // It connects every pair of ranks.
 
 /// Between them, these use the ring in every way, and the links that no ring uses.
@@ -54,9 +42,10 @@ WorkaroundSearch::WorkaroundSearch(const Evidence& known, const RunTrials& run, 
       withEqualSettings_(failure),
       remedies_(remediesFor(known, failure)),
       result_(result),
-      onImproved_(std::move(onImproved)),
       divisible_(divisible),
       trials_(run, failure, remedies_, result, divisible),
+      proof_(trials_, failure_, remedies_, suspected_, result, divisible,
+             {std::move(onImproved), std::bind_front(&WorkaroundSearch::noteRefutation, this)}),
       plainest_{{}, failure} {
   for (bool Remedy::*evidence : {&Remedy::avoids_seen_fault, &Remedy::ends_stall}) {
     const auto fits = [&](const Remedy& one) { return one.*evidence && one.matters(failure); };
@@ -96,14 +85,14 @@ void WorkaroundSearch::tryCorroborated(bool settingsOnly) {
 
 void WorkaroundSearch::tryTheRest() {
   bool plainestQueued = false;
-  runWorkaroundFurther();
+  proof_.runFurther();
   if (!over() && !suspected_.empty()) trySuspectedTransport();
   // Leaving a culprit out is a way round already, so a few runs decide whether settings are worth a search.
   if (!over() && std::ranges::any_of(result_.culprits, &Culprit::named) && failsWithEverything()) {
     std::erase_if(queue_, [&](const Candidate& one) { return !remedies_[one.added].change.nccl_lib; });
     plainestQueued = true;
   }
-  for (; !over(); runWorkaroundFurther()) {
+  for (; !over(); proof_.runFurther()) {
     if (!queue_.empty()) {
       tryWhile([](const Candidate&) { return true; });
     } else if (!std::exchange(plainestQueued, true)) {
@@ -114,7 +103,7 @@ void WorkaroundSearch::tryTheRest() {
       }
       if (!plainest_.selection.empty()) queue_.push_back(plainest_);
     } else if (!partialCures_.empty()) {
-      confirm(partialCures_.front().first, partialCures_.front().second, Confidence::Likely);
+      proof_.confirm(partialCures_.front().first, partialCures_.front().second, Confidence::Likely);
       partialCures_.pop_front();
     } else {
       return;
@@ -198,7 +187,7 @@ void WorkaroundSearch::trySuspectedTransport() {
   if (trials_.cures(suspected_, trial))
     tryWhile([&](const Candidate& one) { return remedies_[one.added].cost < Cost::Transport; });
   if (!over()) follow(candidate, trial);
-  runWorkaroundFurther();
+  proof_.runFurther();
 }
 
 /// Runs over sockets alone, with each group of tunings in turn. Returns whether all of these fail in a known way.
@@ -256,7 +245,7 @@ void WorkaroundSearch::follow(const Candidate& candidate, Trial trial) {
       if (smaller.empty() || (trials_.hasPassed(smaller) && !failed_.contains(smaller))) continue;
       const Trial again = trials_.runUntilTrusted(smaller);
       if (!trials_.cures(smaller, again)) continue;
-      rareFaultSeen_ = failed_.erase(smaller) > 0 || rareFaultSeen_;
+      if (failed_.erase(smaller) > 0) proof_.noteRareFault();
       std::tie(selection, trial) = std::tie(smaller, again);
     }
     if (const auto other = failureOfOtherCollectives(selection)) {
@@ -264,7 +253,7 @@ void WorkaroundSearch::follow(const Candidate& candidate, Trial trial) {
       // Only what avoids a transport can help. The same links would fail under any other tuning.
       widen(selection, *other, Cost::Transport);
     } else {
-      confirm(selection, trial, Confidence::Proven);
+      proof_.confirm(selection, trial, Confidence::Proven);
     }
     return;
   }
@@ -279,7 +268,7 @@ void WorkaroundSearch::widenAfter(const Candidate& candidate, const Trial& trial
   const auto isFallback = [&](size_t index) {
     return remedies_[index].cost >= Cost::Transport || remedies_[index].cost == Cost::None;
   };
-  if (all(selection, &Remedy::equalizes) || trials_.moved(candidate.parent, trial)) {
+  if (trials_.all(selection, &Remedy::equalizes) || trials_.moved(candidate.parent, trial)) {
     widen(selection, trial);
   } else if (std::ranges::all_of(selection, isFallback)) {
     widen(selection, trial, Cost::Transport);
@@ -291,7 +280,7 @@ void WorkaroundSearch::widenAfter(const Candidate& candidate, const Trial& trial
 /// Keeps the failure whose set-up was the most equal.
 void WorkaroundSearch::noteFailure(const Selection& selection, const Trial& failed) {
   const auto equalized = [](const Change& change) { return change.settings.size() + (change.nccl_lib ? 1 : 0); };
-  if (failed.incident && all(selection, &Remedy::equalizes) &&
+  if (failed.incident && trials_.all(selection, &Remedy::equalizes) &&
       equalized(failed.spec.change) > equalized(withEqualSettings_.spec.change))
     std::tie(equalizing_, withEqualSettings_) = std::tie(selection, failed);
 }
@@ -312,100 +301,11 @@ std::optional<Trial> WorkaroundSearch::failureOfOtherCollectives(const Selection
   return failed ? std::optional(trial) : std::nullopt;
 }
 
-bool WorkaroundSearch::all(const Selection& selection, bool Remedy::*property) const {
-  return std::ranges::all_of(selection, [&](size_t index) { return remedies_[index].*property; });
-}
-
-/// Alternates the unchanged set-up with the candidate, until luck is ruled out or the candidate fails.
-void WorkaroundSearch::confirm(const Selection& selection, const Trial& passed, Confidence atMost) {
-  Workaround workaround{
-      .change = passed.spec.change, .transports = passed.transports, .busbw = passed.busbw, .passes = 1};
-  for (size_t index : selection) {
-    workaround.switches.emplace_back(remedies_[index].name);
-    if (!remedies_[index].caveat.empty()) workaround.caveats.push_back(remedies_[index].caveat);
-  }
-  published_ = selection;
-  // Under a rare fault most candidates pass at first, and running them alone shows that soonest.
-  for (; workaround.passes < trials_.runsToTrust(); ++workaround.passes) {
-    if (!passAgain(selection)) return;
-  }
-  const bool seenFault = divisible_ && all(selection, &Remedy::avoids_seen_fault);
-  const int failuresWanted = seenFault || !divisible_ ? 2 : kRunsThatShowSteadiness;
-  bool cameBack = false;
-  bool settled = false;
-  while (!settled && workaround.passes < kMostConfirmations && !trials_.vanished()) {
-    // A failure costs more time than a pass, so the unchanged set-up is run only if the passes to come will not do.
-    const bool balanced = trials_.without(selection).runs > workaround.passes && isSteady(result_);
-    if (!cameBack || result_.unchanged.failures < failuresWanted ||
-        (!balanced && luckWith(std::max(workaround.passes + 1, passesForProof())) >= kLuckAllowed))
-      cameBack = trials_.runUnchanged() || cameBack;
-    if (!passAgain(selection)) return;
-    workaround.luck = luckWith(++workaround.passes);
-    const bool recurs = cameBack && result_.unchanged.failures >= failuresWanted;
-    const bool steady = isSteady(result_) && !rareFaultSeen_;
-    settled = recurs && ((seenFault && isSteady(result_)) || workaround.luck < kLuckAllowed);
-    const bool likely = settled || (recurs && (steady || workaround.luck < kLuckOfLikely));
-    if (likely || result_.workaround) publish(likely ? std::optional(workaround) : std::nullopt);
-  }
-  tooRare_ = !result_.workaround;
-  earned_ = settled ? atMost : Confidence::Likely;
-  gatherPasses();
-}
-
-/// For the user's command, most of the prior goes to the one remedy that its first failure pointed to.
-double WorkaroundSearch::luckWith(int passes) const {
-  constexpr double kForSuspected = 0.85;
-  const auto relevant = std::ranges::count_if(remedies_, [&](const Remedy& one) { return one.matters(failure_); });
-  // Over all selections of all sizes, these shares add up to less than what is left.
-  const double share = (suspected_.empty() ? 1 : 1 - kForSuspected) /
-                       std::pow(2.0 * static_cast<double>(relevant + 1), static_cast<double>(published_.size()));
-  const double steady = share / 2 + (published_ == suspected_ ? kForSuspected : 0);
-  return luckOfCure(passes, trials_.without(published_), {isSteady(result_) ? steady : 0, share / 2});
-}
-
-int WorkaroundSearch::passesForProof() const {
-  if (rareFaultSeen_ || !isSteady(result_)) return divisible_ ? kPassesBesideRareFault : kPassesWanted;
-  if (!divisible_) return kPassesOfCommand;
-  return all(published_, &Remedy::avoids_seen_fault) ? 0 : kPassesWanted;
-}
-
-void WorkaroundSearch::gatherPasses() {
-  if (!result_.workaround || earned_ != Confidence::Proven) return;
-  while (result_.workaround->passes < passesForProof()) {
-    if (std::exchange(result_.workaround->confidence, Confidence::Likely) == Confidence::Proven) onImproved_();
-    if (!passAgain(published_)) return;
-    ++result_.workaround->passes;
-  }
-  if (std::exchange(result_.workaround->confidence, Confidence::Proven) != Confidence::Proven) onImproved_();
-}
-
-/// Runs of subsets may have shown a rare fault by now. A workaround that was proven quickly is also run for a while.
-void WorkaroundSearch::runWorkaroundFurther() {
-  gatherPasses();
-  for (double seconds = 0; divisible_ && result_.workaround && result_.workaround->passes < kPassesWanted;) {
-    const std::optional<Trial> again = passAgain(published_);
-    if (!again) return;
-    ++result_.workaround->passes;
-    seconds += again->seconds;
-    if (seconds + again->seconds > kSecondsForFurtherPasses) return;
-  }
-}
-
-std::optional<Trial> WorkaroundSearch::passAgain(const Selection& selection) {
-  const Trial again = trials_.run(selection, Purpose::Confirm);
-  if (trials_.cures(selection, again)) return again;
-  rareFaultSeen_ = rareFaultSeen_ || isFailure(again.outcome);
-  if (result_.workaround) publish(std::nullopt);
-  noteFailure(selection, again);
-  if (again.outcome == Outcome::NotApplicable) return std::nullopt;
-  if (isFailure(again.outcome)) failed_.insert(selection);
-  widenAfter({selection, failure_}, again);
-  return std::nullopt;
-}
-
-void WorkaroundSearch::publish(std::optional<Workaround> workaround) {
-  result_.workaround = std::move(workaround);
-  onImproved_();
+void WorkaroundSearch::noteRefutation(const Selection& selection, const Trial& trial) {
+  noteFailure(selection, trial);
+  if (trial.outcome == Outcome::NotApplicable) return;
+  if (isFailure(trial.outcome)) failed_.insert(selection);
+  widenAfter({selection, failure_}, trial);
 }
 
 }  // namespace ncclprobe::repro

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "repro/search/remedy_trials.hpp"
+#include "repro/search/workaround_proof.hpp"
 
 namespace ncclprobe::repro {
 
@@ -39,7 +39,7 @@ class WorkaroundSearch {
   };
   using Wanted = std::function<bool(const Candidate&)>;
 
-  [[nodiscard]] bool over() const { return result_.workaround || tooRare_ || trials_.vanished(); }
+  [[nodiscard]] bool over() const { return result_.workaround || proof_.tooRare() || trials_.vanished(); }
   void tryWhile(const Wanted& wanted);
   /// Takes the first wanted candidate off the queue, with the others that can share its run.
   std::vector<Candidate> takeGroup(const Wanted& wanted);
@@ -55,16 +55,7 @@ class WorkaroundSearch {
   void noteFailure(const Selection& selection, const Trial& failed);
   /// Runs the collectives that the workload lacks, where the selection may have left them broken. Returns a failure.
   std::optional<Trial> failureOfOtherCollectives(const Selection& selection);
-  void confirm(const Selection& selection, const Trial& passed, Confidence atMost);
-  [[nodiscard]] double luckWith(int passes) const;
-  [[nodiscard]] int passesForProof() const;
-  /// Runs a workaround that luck cannot explain until it has passed that often, and then calls it proven.
-  void gatherPasses();
-  void runWorkaroundFurther();
-  /// Runs the selection once more, and withdraws the workaround if that does not pass.
-  std::optional<Trial> passAgain(const Selection& selection);
-  [[nodiscard]] bool all(const Selection& selection, bool Remedy::*property) const;
-  void publish(std::optional<Workaround> workaround);
+  void noteRefutation(const Selection& selection, const Trial& trial);
 
   const RunTrials& run_;
   Trial failure_;
@@ -72,18 +63,14 @@ class WorkaroundSearch {
   Selection equalizing_;  ///< The selection behind that failure.
   std::vector<Remedy> remedies_;
   SearchResult& result_;
-  std::function<void()> onImproved_;
   bool divisible_;
+  Selection suspected_;  ///< What the first failure of the user's command points to.
   RemedyTrials trials_;
+  WorkaroundProof proof_;
   std::deque<Candidate> queue_;
   std::set<Selection> queued_;
-  std::set<Selection> failed_;              ///< These have failed, alone or in a group.
-  Candidate plainest_;                      ///< The most transports that were switched off together.
-  Selection suspected_;                     ///< What the first failure of the user's command points to.
-  Selection published_;                     ///< The selection that is being confirmed, or was last.
-  Confidence earned_ = Confidence::Likely;  ///< What that workaround is, once it has passed often enough.
-  bool rareFaultSeen_ = false;              ///< Some selection has both passed and failed.
-  bool tooRare_ = false;                    ///< The failure comes too seldom to tell a cure from luck.
+  std::set<Selection> failed_;  ///< These have failed, alone or in a group.
+  Candidate plainest_;          ///< The most transports that were switched off together.
   /// These cured the workload, but left another collective broken. Each has the trial that passed.
   std::deque<std::pair<Selection, Trial>> partialCures_;
 };

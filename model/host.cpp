@@ -50,6 +50,13 @@ std::vector<int> versionNumbers(std::string_view version) {
   return numbers;
 }
 
+int ncclVersionCode(std::string_view version) {
+  std::vector<int> numbers = versionNumbers(version);
+  numbers.resize(3);
+  const auto part = [&](size_t index) { return std::clamp(numbers[index], 0, 99); };
+  return part(0) * 10000 + part(1) * 100 + part(2);
+}
+
 int cudaMajorOfDriver(std::string_view driver) {
   const std::vector<int> numbers = versionNumbers(driver);
   if (numbers.empty()) return 0;

@@ -205,6 +205,9 @@ struct ProcessFacts {
 /// The leading numbers of "550.90.07" or "9.1.0.70", for comparing.
 std::vector<int> versionNumbers(std::string_view version);
 
+/// Gives 22707 for "2.27.7", and 0 for text that is no version.
+int ncclVersionCode(std::string_view version);
+
 /// The newest major version of CUDA that runs on a driver such as "550.90.07"; 0 if that is no version.
 int cudaMajorOfDriver(std::string_view driver);
 

@@ -73,6 +73,12 @@ std::string describe(const RankGroup& group) {
                      group.message.empty() ? "" : ": ", group.message);
 }
 
+Settings Change::settingsOn(const std::string& host) const {
+  Settings all = per_host.contains(host) ? per_host.at(host) : Settings();
+  all.insert(settings.begin(), settings.end());
+  return all;
+}
+
 std::string describe(const Change& change) {
   std::vector<std::string> parts = assignments(change.settings);
   std::vector<std::string> hosts;

@@ -57,6 +57,8 @@ struct Change {
   std::optional<std::string> nccl_lib;
 
   [[nodiscard]] bool empty() const { return settings.empty() && per_host.empty() && !nccl_lib; }
+  /// The host's own settings stand over those for all.
+  [[nodiscard]] Settings settingsOn(const std::string& host) const;
   bool operator==(const Change&) const = default;
 };
 

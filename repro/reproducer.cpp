@@ -21,9 +21,7 @@ void append(Words& words, const Words& more) { words.insert(words.end(), more.be
 /// Gives "env -u A B=2" for the settings that bear on NCCL, or nothing if there are none. `forGroup` are those that
 /// all the trial's workers got, under its own change.
 Words settingWords(const RankFacts& rank, const Settings& forGroup, const Change& change) {
-  Environment settings = applied(applied(rank.settings, forGroup), change.settings);
-  if (const auto own = change.per_host.find(rank.host); own != change.per_host.end())
-    settings = applied(settings, own->second);
+  const Environment settings = applied(applied(rank.settings, forGroup), change.settingsOn(rank.host));
   Words words;
   for (const auto& [key, value] : rank.settings) {
     if (!settings.contains(key)) append(words, {"-u", key});  // The user's shell may still export it.

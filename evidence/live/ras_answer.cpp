@@ -65,13 +65,11 @@ std::vector<ProcessSample> processesInRasAnswer(std::string_view answer) {
     for (const RasValue& rank : one["ranks"].items()) addRasRank(processes, member, rank, true);
     for (const RasValue& rank : one["missing_ranks"].items()) addRasRank(processes, member, rank, false);
   }
-  std::vector<int> version = versionNumbers(data.root()["nccl_version"].text());
-  version.resize(3);
-  const auto part = [&](size_t index) { return std::clamp(version[index], 0, 99); };
+  const int version = ncclVersionCode(data.root()["nccl_version"].text());
   std::vector<ProcessSample> samples;
   samples.reserve(processes.size());
   for (auto& [key, process] : processes) {
-    process.nccl_version = part(0) * 10000 + part(1) * 100 + part(2);
+    process.nccl_version = version;
     samples.push_back(std::move(process));
   }
   return samples;

@@ -77,11 +77,7 @@ class CommandRunner {
                 .store_port = tcp::freePort("0.0.0.0")};
     std::vector<Order> orders;
     for (const MemberFacts& member : known_.members) {
-      order.settings = change.settings;
-      for (const std::string& host : member.job_hosts) {
-        if (!change.per_host.contains(host)) continue;
-        for (const auto& [key, value] : change.per_host.at(host)) order.settings[key] = value;
-      }
+      order.settings = change.settingsOn(member.job_hosts.empty() ? member.host : member.job_hosts.front());
       orders.push_back(order);
     }
     members_.poll();

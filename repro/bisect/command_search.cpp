@@ -22,10 +22,9 @@ void completeRanks(Evidence& evidence, const std::vector<Notice>& hellos) {
   const std::vector<MemberFacts>& members = evidence.command->members;
   const auto read =
       std::ranges::find_if(evidence.ranks, [](const RankFacts& one) { return one.identity.nccl_version > 0; });
-  const std::vector<int> logged = versionNumbers(evidence.nccl_build.substr(0, evidence.nccl_build.find('+')));
   Identity usual = read == evidence.ranks.end() ? Identity{} : read->identity;
-  if (usual.nccl_version == 0 && logged.size() == 3)
-    usual.nccl_version = 10000 * logged[0] + 100 * logged[1] + logged[2];
+  if (usual.nccl_version == 0)
+    usual.nccl_version = ncclVersionCode(evidence.nccl_build.substr(0, evidence.nccl_build.find('+')));
   std::map<std::string, size_t> memberOf;
   for (size_t member = 0; member < members.size(); ++member) {
     for (const std::string& host : members[member].job_hosts) memberOf.try_emplace(host, member);
@@ -45,9 +44,7 @@ void completeRanks(Evidence& evidence, const std::vector<Notice>& hellos) {
 std::string whyIgnored(const Change& change, const std::vector<ProcessSample>& samples) {
   for (const ProcessSample& sample : samples) {
     if (sample.remote || sample.settings.empty()) continue;
-    Settings wanted = change.per_host.contains(sample.host) ? change.per_host.at(sample.host) : Settings();
-    wanted.insert(change.settings.begin(), change.settings.end());
-    for (const auto& [key, value] : wanted) {
+    for (const auto& [key, value] : change.settingsOn(sample.host)) {
       if (lookup(sample.settings, key) != value) return "the command sets " + key + " itself";
     }
     std::error_code unknown;

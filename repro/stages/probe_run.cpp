@@ -100,10 +100,7 @@ std::map<int, Settings> ProbeRun::settingsWith(const std::vector<int>& ranks, co
     Settings settings = rankSettings_(rank);
     settings["NCCL_DEBUG_SUBSYS"] = subsystems;
     settings["NCCL_TOPO_DUMP_FILE_RANK"] = std::to_string(byRank.size());
-    for (const auto& [key, value] : change.settings) settings[key] = value;
-    if (const auto own = change.per_host.find(facts(rank).host); own != change.per_host.end()) {
-      for (const auto& [key, value] : own->second) settings[key] = value;
-    }
+    for (const auto& [key, value] : change.settingsOn(facts(rank).host)) settings[key] = value;
     byRank[rank] = std::move(settings);
   }
   return byRank;

@@ -102,18 +102,23 @@ std::vector<std::string> describeFailure(const Incident& incident, const Trial* 
   return lines;
 }
 
-Tally unchangedRuns(const Evidence& evidence) {
+Tally countRuns(const Evidence& evidence, Outcome failure, const std::function<bool(const Trial&)>& counts) {
   Tally runs;
-  const Trial* failure = evidence.firstFailure();
   for (const Trial& trial : evidence.trials) {
-    const TrialSpec& spec = trial.spec;
-    if (failure == nullptr || !spec.change.empty() || spec.ranks != failure->spec.ranks ||
-        spec.workload != failure->spec.workload)
-      continue;
-    runs.runs += trial.outcome == failure->outcome || trial.outcome == Outcome::Pass ? 1 : 0;
-    runs.failures += trial.outcome == failure->outcome ? 1 : 0;
+    if ((trial.outcome != failure && trial.outcome != Outcome::Pass) || !counts(trial)) continue;
+    ++runs.runs;
+    runs.failures += trial.outcome == failure ? 1 : 0;
   }
   return runs;
+}
+
+Tally unchangedRuns(const Evidence& evidence) {
+  const Trial* failure = evidence.firstFailure();
+  if (failure == nullptr) return {};
+  return countRuns(evidence, failure->outcome, [&](const Trial& trial) {
+    const TrialSpec& spec = trial.spec;
+    return spec.change.empty() && spec.ranks == failure->spec.ranks && spec.workload == failure->spec.workload;
+  });
 }
 
 std::string describeRuns(const Evidence& evidence) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -48,6 +49,8 @@ std::vector<std::string> describeFailureAndCure(const Evidence& evidence);
 /// Gives "3 elements wrong, the first at offset 64: expected 1, found 0"
 std::string describe(const Mismatch& mismatch);
 
+/// Counts the chosen trials that passed or ended in `failure`.
+Tally countRuns(const Evidence& evidence, Outcome failure, const std::function<bool(const Trial&)>& counts);
 /// Counts the runs of the first failure's own set-up that passed or failed alike.
 Tally unchangedRuns(const Evidence& evidence);
 /// "unchanged, it failed 3 of 3 runs; with NCCL_P2P_DISABLE=1, 0 of 12"

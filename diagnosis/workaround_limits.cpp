@@ -80,7 +80,8 @@ void addLimits(const Evidence& evidence, Workaround& workaround) {
   if (evidence.command) {
     if (evidence.command->cut_short)
       workaround.caveats.emplace_back(
-          "its runs were ended well after the point of the failure, not at the job's own end");
+          "its runs were stopped after they had passed the point of the failure, so the rest of the job was not "
+          "tested");
     return;
   }
   const bool wrongData = troubled->outcome == Outcome::Corrupt;

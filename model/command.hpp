@@ -29,7 +29,8 @@ struct CommandFacts {
   std::vector<MemberFacts> members;
   std::optional<double> pass_after;
   std::vector<Finding> faults;      ///< The diagnosis of the first run that failed.
-  bool own_fault = false;           ///< That was the job's own doing, so no setting was tried.
+  std::string unseen;               ///< What the recorder could not see of the runs that passed.
+  bool own_fault = false;           ///< The fault was the job's own doing, so no setting was tried.
   std::string stalled_in;           ///< The sign of the transport in which that run stood still, if that is known.
   RunLength failed_at;              ///< The furthest that a run came before it failed in that way.
   double start_seconds = 0;         ///< How long that run took to make its first NCCL call.

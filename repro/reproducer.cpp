@@ -90,17 +90,21 @@ RankMap mapRanks(const Evidence& evidence, const std::vector<int>& ranks, const 
 /// How often the failed trial must be run to fail again at least 95 times in 100.
 int repeatsFor(const Evidence& evidence, const Trial& failure) {
   constexpr double kOdds = 0.99;  // This is an average over all rates that fit the runs, so it is set higher.
-  Tally alike;
-  Tally sameRanks;
-  for (const Trial& trial : evidence.trials) {
-    const TrialSpec& spec = trial.spec;
-    const bool failed = trial.outcome == failure.outcome;
-    if (spec.ranks != failure.spec.ranks || spec.change != failure.spec.change ||
-        (!failed && trial.outcome != Outcome::Pass))
-      continue;
-    sameRanks = {sameRanks.runs + 1, sameRanks.failures + (failed ? 1 : 0)};
-    if (spec.workload == failure.spec.workload) alike = {alike.runs + 1, alike.failures + (failed ? 1 : 0)};
-  }
+  const auto onSameSetUp = [&](const Trial& trial) {
+    return trial.spec.ranks == failure.spec.ranks && trial.spec.change == failure.spec.change;
+  };
+  // A workload that never failed may be too small for the fault, so its passes do not show that the fault is rare.
+  const auto everFailed = [&](const Workload& workload) {
+    return std::ranges::any_of(evidence.trials, [&](const Trial& trial) {
+      return onSameSetUp(trial) && trial.outcome == failure.outcome && trial.spec.workload == workload;
+    });
+  };
+  const Tally alike = diagnosis::countRuns(evidence, failure.outcome, [&](const Trial& trial) {
+    return onSameSetUp(trial) && trial.spec.workload == failure.spec.workload;
+  });
+  const Tally sameRanks = diagnosis::countRuns(evidence, failure.outcome, [&](const Trial& trial) {
+    return onSameSetUp(trial) && everFailed(trial.spec.workload);
+  });
   int repeats = 1;
   for (const Tally tally : {alike, sameRanks, diagnosis::unchangedRuns(evidence)}) {
     if (tally.failures > 0) repeats = std::max(repeats, runsToSee(tally, kOdds));

@@ -103,7 +103,8 @@ Fields fieldsOf(MemberFacts& it) { return {{"host", it.host}, {"settings", it.se
 Fields fieldsOf(CommandFacts& it) {
   return {{"line", it.line}, {"members", it.members}, {"pass_after", it.pass_after}, {"faults", it.faults},
           {"own_fault", it.own_fault}, {"stalled_in", it.stalled_in}, {"failed_at", it.failed_at},
-          {"start_seconds", it.start_seconds}, {"cut_short", it.cut_short}, {"obstacle", it.obstacle}};
+          {"start_seconds", it.start_seconds}, {"cut_short", it.cut_short}, {"obstacle", it.obstacle},
+          {"unseen", it.unseen}};
 }
 Fields fieldsOf(RecentCall& it) {
   return {{"function", it.function}, {"text", it.text}, {"finished", it.finished}, {"unfinished", it.unfinished}};

@@ -83,10 +83,17 @@ Candidates runsThatDidNotCount(const Evidence& evidence) {
 Candidates failureStayedAway(const Evidence& evidence) {
   const CommandFacts& command = evidence.command.value();
   if (!command.faults.empty() || command.obstacle || evidence.early_end) return {};
-  return {note("a rare fault needs more runs, which --repeat gives" +
-               (command.cut_short
-                    ? fmt::format(", and a later one a longer --pass-after than {:g} s", command.pass_after.value_or(0))
-                    : ""))};
+  std::string advice = "to catch a rare fault, ask for more runs with --repeat";
+  if (command.cut_short) {
+    advice += fmt::format("; each run was stopped after {:g} s, so raise --pass-after to catch a later one",
+                          command.pass_after.value_or(0));
+  }
+  return {note(advice)};
+}
+
+Candidates unseenInPasses(const Evidence& evidence) {
+  const CommandFacts& command = evidence.command.value();
+  return command.faults.empty() && !command.unseen.empty() ? Candidates{note(command.unseen)} : Candidates{};
 }
 
 Candidates searchInterrupted(const Evidence& evidence) {
@@ -110,6 +117,7 @@ Detectors commandDetectors() {
                          {"bisect-impossible", notSearched},
                          {"runs-not-counted", runsThatDidNotCount},
                          {"command-passed", failureStayedAway},
+                         {"calls-unseen", unseenInPasses},
                          {"ended-early", searchInterrupted}});
   return all;
 }

@@ -182,6 +182,9 @@ class CommandSearch final : public Experiments {
       facts_.failed_at = run.length;
       facts_.start_seconds = run.start_seconds;
     }
+    for (const Finding& finding : reading.report.verdict.findings) {
+      if (!reading.trial.incident && knowledge::isAbout(finding, "calls-unseen")) facts_.unseen = finding.title;
+    }
     TrialSpec spec{.workload = {.collectives = {}}};
     for (const RankFacts& rank : evidence_.ranks) spec.ranks.push_back(rank.rank);
     conclude(std::move(reading.trial), spec);

@@ -145,6 +145,12 @@ class NoSearch(BisectTest):
         self.assertIn("did not fail in 2 runs", run.stdout)
         self.assertEqual(self.runs(run), 2)
 
+    def test_a_pass_says_which_calls_were_not_seen(self):
+        driver = {"LD_PRELOAD": str(BUILD / "tests" / "programs" / "libcuda.so.1")}
+        run = self.bisect(launcher("init capture destroy", "touch working; "), "--repeat", "1", environment=driver)
+        self.assert_verdict(run, "healthy")
+        self.assertIn("calls-unseen", run.ids)
+
     def test_what_cannot_be_searched_is_named(self):
         for command, cause in [(["true"], "no NCCL call"), (["no-such-program"], "exit code 127")]:
             run = self.bisect(command)

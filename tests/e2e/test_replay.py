@@ -68,6 +68,7 @@ class Scripts(ReplayTest):
         self.assertEqual(run.report["workaround"]["confidence"], "proven")
         reproducer = run.report["reproducer"]
         self.assertEqual(len(reproducer["calls"]), 1)
+        self.assertNotIn("--repeat", reproducer["command"])
         self.assertIn("allreduce of 100000 bfloat16 (sum)", run.stdout)
         command = reproducer["command"] + " --stall-timeout 1 --json"
         again = self.start(["sh", "-c", command], folder=run.folder).finish()

@@ -160,6 +160,8 @@ std::vector<Flag> outputFlags(OutputOptions& options) {
       {"out", "DIR", "the report's folder", [&](Text path) { options.folder = nonEmpty(path); }},
       {"overwrite", "", "replace an older report there", turnOn(options.overwrite)},
       {"json", "", "print report.json, and nothing else, on stdout", turnOn(options.json)},
+      {"verbose", "", "also print every trial, the matrices of peer copies, and all the evidence",
+       turnOn(options.verbose)},
       {"redact", "",
        "in the bundle, report.html and ISSUE.md, replace host names, addresses, user names, serials and UUIDs",
        turnOn(options.redact)},

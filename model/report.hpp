@@ -24,11 +24,20 @@ struct Reproducer {
   std::string where;               ///< On which hosts to run the command, if it cannot say so itself.
 };
 
+/// Something that the user can do right now to get the job running.
+struct Action {
+  std::string what;                   ///< "leave gpu07 out", or empty if the commands say it all.
+  std::vector<std::string> commands;  ///< Each is a line that can be pasted.
+  std::string result;                 ///< What was seen when this was tried, and what it costs in speed.
+  std::vector<std::string> caveats;   ///< What it leaves broken or untested.
+};
+
 struct Verdict {
   Status status = Status::Untested;
   std::vector<Finding> findings;  ///< The most important first.
   std::optional<Workaround> workaround;
   std::optional<Reproducer> reproducer;
+  std::vector<Action> actions;  ///< The best first. They follow from the rest of the report, and are not saved.
 };
 
 /// One of several jobs in the input of `analyze`.

@@ -26,6 +26,16 @@ std::string formatNcclVersion(int code) {
 
 std::string formatCudaVersion(int code) { return fmt::format("{}.{}", code / 1000, code % 1000 / 10); }
 
+std::string exportCommand(const Settings& settings) {
+  std::string exports;
+  std::string unsets;
+  for (const auto& [key, value] : settings) {
+    (value ? exports : unsets) += " " + shellQuote(key) + (value ? "=" + shellQuote(*value) : "");
+  }
+  if (exports.empty()) return unsets.empty() ? "" : "unset" + unsets;
+  return "export" + exports + (unsets.empty() ? "" : "; unset" + unsets);
+}
+
 std::string describe(const ExitStatus& status) {
   return status.signal != 0 ? fmt::format("signal {} ({})", status.signal, strsignal(status.signal))
                             : fmt::format("exit code {}", status.code);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/environment.hpp"
 #include "base/text.hpp"
 #include "model/finding.hpp"
 
@@ -9,6 +10,8 @@ namespace ncclprobe {
 std::string describeRanks(const std::vector<int>& ranks);
 /// "mlx5_3 on gpu07", or as much of that as is known.
 std::string describeNic(const Nic& nic);
+/// Gives the shell command that applies the settings: "export A=1; unset B".
+std::string exportCommand(const Settings& settings);
 /// Gives "2.27.7" for 22707.
 std::string formatNcclVersion(int code);
 /// Gives "12.4" for 12040.

@@ -14,6 +14,7 @@ struct OutputOptions {
   bool overwrite = false;
   bool json = false;
   bool redact = false;
+  bool verbose = false;
   bool nagios = false;
   std::optional<std::string> prometheus;
   std::optional<std::string> termination_log;

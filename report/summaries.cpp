@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "model/wording.hpp"
 #include "report/layout.hpp"
 #include "report/verdict.hpp"
 #include "schema/fabric.hpp"

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "model/wording.hpp"
 #include "report/layout.hpp"
 #include "report/report_files.hpp"
 
@@ -135,16 +136,6 @@ std::string workaroundText(const Change& change) {
 }
 
 std::string locationLine(const std::string& location) { return commandRow("Report", location); }
-
-std::string exportCommand(const Settings& settings) {
-  std::string exports;
-  std::string unsets;
-  for (const auto& [key, value] : settings) {
-    (value ? exports : unsets) += " " + shellQuote(key) + (value ? "=" + shellQuote(*value) : "");
-  }
-  if (exports.empty()) return unsets.empty() ? "" : "unset" + unsets;
-  return "export" + exports + (unsets.empty() ? "" : "; unset" + unsets);
-}
 
 std::string headline(const Report& report) {
   const Finding* leading = leadingFinding(report.verdict);

@@ -14,9 +14,6 @@ std::string locationLine(const std::string& location);
 /// Gives the verdict's first line: "FAILED (proven): ..."
 std::string headline(const Report& report);
 
-/// Gives the shell command that applies a change's common settings: "export A=1; unset B".
-std::string exportCommand(const Settings& settings);
-
 /// Gives the finding that the headline is about, or null.
 const Finding* leadingFinding(const Verdict& verdict);
 /// Whether it is an error beside the leading one, with a fix of its own. A rival explanation or a suspect is not.

@@ -10,6 +10,7 @@
 #include "diagnosis/policy/policy.hpp"
 #include "evidence/trial_logs.hpp"
 #include "knowledge/causes.hpp"
+#include "repro/actions.hpp"
 #include "repro/live/job_facts.hpp"
 
 namespace ncclprobe::repro {
@@ -42,6 +43,7 @@ Report makeReport(Evidence evidence, bool simulated) {
                 .verdict = diagnosis::diagnose(evidence)};
   report.evidence = std::move(evidence);
   addJobFacts(report);
+  report.verdict.actions = makeActions(report);
   evidence::quoteLogs(report.evidence);
   return report;
 }
@@ -59,6 +61,7 @@ Report analyzeInputs(evidence::Inputs inputs) {
   std::vector<Attachment>& attachments = report.evidence.attachments;
   if ((attachments.empty() || report.evidence.calls) && !report.redacted)
     std::ranges::move(inputs.excerpts, std::back_inserter(attachments));
+  report.verdict.actions = makeActions(report);
   evidence::quoteLogs(report.evidence);
   return report;
 }

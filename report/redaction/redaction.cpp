@@ -196,6 +196,14 @@ Report redacted(const Report& report, const KnownNames& known) {
   });
   Report result = texts.report();
   result.redacted = true;
+  result.verdict.actions = report.verdict.actions;  // The JSON form lacks them.
+  const auto redact = [&](std::string& text) { text = redactor.text(text); };
+  for (Action& action : result.verdict.actions) {
+    redact(action.what);
+    redact(action.result);
+    std::ranges::for_each(action.commands, redact);
+    std::ranges::for_each(action.caveats, redact);
+  }
   for (const Attachment& log : report.evidence.attachments)
     result.evidence.attachments.push_back({redactor.text(log.path), redactor.text(log.content)});
   return result;

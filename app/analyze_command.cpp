@@ -3,7 +3,6 @@
 #include "app/probe_options.hpp"
 #include "base/console.hpp"
 #include "report/report_folder.hpp"
-#include "report/verdict.hpp"
 #include "repro/analysis.hpp"
 
 namespace ncclprobe::app {
@@ -28,9 +27,10 @@ std::string saveAnalysis(Report& report, const std::string& folder, const Output
 int analyzeCommand(const Arguments& arguments) {
   constexpr const char* kUsage = R"(Usage: ncclprobe analyze [OPTION]... PATH...
 
-Names the cause of a failure from logs, pasted output and Flight Recorder dumps, or opens a saved report or bundle.
-It needs no GPU. A PATH is a file, an archive, a folder, or - for standard input.
-Give it the output of all ranks. Separate jobs are judged separately.
+Names the cause of a failure from logs, pasted output and Flight Recorder dumps,
+or opens a saved report or bundle. It needs no GPU. A PATH is a file, an
+archive, a folder, or - for standard input. Give it the output of all ranks.
+Separate jobs are judged separately.
 
 )";
   OutputOptions output;
@@ -56,8 +56,7 @@ Give it the output of all ranks. Separate jobs are judged separately.
   const std::string location = output.folder ? saveAnalysis(report, *output.folder, output) : "";
   if (includeLogs)
     complain("--include-logs: masking cannot find every secret; read evidence/inputs/ before you share this report");
-  say(report::verdictText(report, location), output.json ? stderr : stdout);
-  if (output.json) say(jsonText(report));
+  report::printVerdict(report, location, output);
   return exitCode(report.verdict.status);
 }
 

@@ -5,10 +5,8 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "report/report_folder.hpp"
-#include "report/verdict.hpp"
 #include "repro/live/attach.hpp"
 #include "repro/live/slurm_step.hpp"
-#include "schema/report.hpp"
 
 namespace ncclprobe::app {
 namespace {
@@ -26,18 +24,19 @@ void concludeAttach(Report& report, const std::vector<WatcherNotes>& hosts, cons
   } catch (const Error& error) {
     complain(error.what());
   }
-  say(report::verdictText(report, location), output.json ? stderr : stdout);
-  if (output.json) say(jsonText(report));
+  report::printVerdict(report, location, output);
 }
 
 }  // namespace
 
 int attachCommand(const Arguments& arguments) {
-  constexpr const char* kUsage = R"(Usage: [mpirun | srun | torchrun --no-python] ncclprobe attach [OPTION]... [PID]...
+  constexpr const char* kUsage = R"(Usage: [LAUNCHER] ncclprobe attach [OPTION]... [PID]...
 
-Explains a job that is already running: whether it moves, which rank or link holds it up, and why. It only reads.
-A PID stands for its descendants too. With none, it takes your NCCL processes on this host, or as root everybody's.
-Start one for each host under a launcher, or give --job, to get one verdict for all hosts.
+Explains a job that is already running: whether it moves, which rank or link
+holds it up, and why. It only reads. A PID stands for its descendants too. With
+none, it takes your NCCL processes on this host, or as root everybody's. For one
+verdict on all hosts, give --job, or start it once on each host with mpirun,
+srun or torchrun --no-python.
 
 )";
   OutputOptions output;
@@ -46,11 +45,11 @@ Start one for each host under a launcher, or give --job, to get one verdict for 
   std::vector<Flag> flags = outputFlags(output);
   flags.push_back(
       {"job", "ID", "attach on all nodes of this Slurm job", [&](const std::string& text) { job = nonEmpty(text); }});
-  flags.push_back({"stall-timeout", "S", "look for this long before calling a standstill a hang (default 3)",
-                   [&](const std::string& text) {
-                     options.window = Seconds(positiveNumber(text));
-                     if (options.window < Seconds(1)) throw Error(ErrorKind::Usage, "it must be at least 1");
-                   }});
+  flags.push_back(
+      {"stall-timeout", "S", "look for this long before calling a standstill a hang (3)", [&](const std::string& text) {
+         options.window = Seconds(positiveNumber(text));
+         if (options.window < Seconds(1)) throw Error(ErrorKind::Usage, "it must be at least 1");
+       }});
   const auto pids = parseFlagsOrHelp(kUsage, flags, arguments);
   if (!pids) return 0;
   for (const std::string& text : *pids) {

@@ -24,17 +24,17 @@ std::string preloadable(const std::string& path) {
 std::vector<Flag> bisectFlags(repro::BisectOptions& options) {
   using Text = const std::string&;
   return {
-      {"pass-after", "S", "a run that still moves after this long passes (default: three times as far as the failure)",
+      {"pass-after", "S", "a run that still moves after this long passes (three times as far as the failure)",
        [&](Text seconds) { options.pass_after = positiveNumber(seconds); }},
-      {"budget", "S", "stop by then, with the best answer so far (default 3600)",
+      {"budget", "S", "stop by then, with the best answer so far (3600)",
        [&](Text seconds) { options.budget = positiveNumber(seconds); }},
-      {"stall-timeout", "S", "a call that has waited this long hangs (default 60, and 15 once the hang is known)",
+      {"stall-timeout", "S", "call it a hang when a call has waited this long (60, and 15 once the hang is known)",
        [&](Text seconds) { options.stall_timeout = positiveNumber(seconds); }},
-      {"init-timeout", "S", "the same for creating a communicator (default 60, or a longer stall timeout)",
+      {"init-timeout", "S", "the same for creating a communicator (60, or a longer stall timeout)",
        [&](Text seconds) { options.init_timeout = positiveNumber(seconds); }},
-      {"join-timeout", "S", "how long the hosts wait for each other (default 600)",
+      {"join-timeout", "S", "how long the hosts wait for each other (600)",
        [&](Text seconds) { options.join_timeout = positiveNumber(seconds); }},
-      {"repeat", "N", "how often to run a command that does not fail (default 3)",
+      {"repeat", "N", "how often to run a command that does not fail (3)",
        [&](Text count) { options.tries = wholeNumber(count, 1); }},
       {"nccl-lib", "PATH", "another build of NCCL to try; give it once for each",
        [&](Text path) { options.nccl_libs.push_back(preloadable(path)); }, true},
@@ -44,10 +44,12 @@ std::vector<Flag> bisectFlags(repro::BisectOptions& options) {
 }  // namespace
 
 int bisectCommand(const Arguments& arguments) {
-  constexpr const char* kUsage = R"(Usage: [srun | mpirun] ncclprobe bisect [OPTION]... -- COMMAND [ARGUMENT]...
+  constexpr const char* kUsage = R"(Usage: [LAUNCHER] ncclprobe bisect [OPTION]... -- COMMAND [ARGUMENT]...
 
-Runs COMMAND many times, to find the NCCL setting or build with which it no longer hangs or fails. Put it around a
-launcher on one host, or start it once for each host. To resume a search, run it again with --out and its folder.
+Runs COMMAND many times, to find the NCCL setting or build with which it no
+longer hangs or fails. On one host, put it in front of your launcher. On
+several, start it once on each host. To resume a search, run it again with --out
+and its folder.
 Exit code: 0 the command did not fail, 2 it failed, 3 nothing could be tested.
 
 )";

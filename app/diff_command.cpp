@@ -9,7 +9,8 @@ namespace ncclprobe::app {
 int diffCommand(const Arguments& arguments) {
   constexpr const char* kUsage = R"(Usage: ncclprobe diff [OPTION]... GOOD BAD
 
-Shows what changed between two reports. Each is a report.json, a report's folder or a bundle.
+Shows what changed between two reports. Each is a report.json, a report's
+folder or a bundle.
 Exit code: 0 nothing changed, 1 something did, 3 a report cannot be read.
 
 )";

@@ -65,7 +65,7 @@ Arguments parseFlags(const std::vector<Flag>& flags, const Arguments& arguments)
 std::string flagsHelp(const std::vector<Flag>& flags) {
   std::string text;
   for (const Flag& flag : flags)
-    text += report::hanging(fmt::format("  {:<26}", spelling(flag) + " " + flag.value), flag.help);
+    text += report::hanging(fmt::format("  {:<23} ", spelling(flag) + " " + flag.value), flag.help);
   return text;
 }
 

@@ -96,13 +96,15 @@ void takeDefaults(const Environment& environment, ProbeOptions& options) {
 
 std::string replayHelp() {
   ProbeOptions unused;
-  return R"(Usage: [mpirun -np N | srun | torchrun --no-python] ncclprobe replay DIR|SCRIPT [OPTION]...
+  return R"(Usage: [LAUNCHER] ncclprobe replay DIR|SCRIPT [OPTION]...
 
-Runs a recording's last NCCL calls again, without the application and with verified data. If they fail, it finds a
-workaround and shrinks them to the few that still fail.
+Runs a recording's last NCCL calls again, without the application and with
+verified data. If they fail, it finds a workaround and shrinks them to the few
+that still fail.
 
-DIR is the folder that `ncclprobe watch` wrote; SCRIPT is evidence/reproducer.json of an earlier replay. Only rank 0
-reads it. Start as many ranks as the job had, on its hosts and with its settings.
+DIR is the folder that `ncclprobe watch` wrote. SCRIPT is the file
+evidence/reproducer.json of an earlier replay. Only rank 0 reads it. Start as
+many ranks as the job had, on its hosts and with its settings.
 
 Options (defaults in brackets):
 )" + flagsHelp(replayFlags(unused));

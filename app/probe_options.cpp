@@ -68,9 +68,9 @@ std::vector<Flag> workloadFlags(ProbeOptions& options) {
       {"stepbytes,i", "SIZE", "add this to each size, unless -f is given", step},
       {"stepfactor,f", "N", "multiply each size by this (2)",
        [&](Text n) { workload.step_factor = wholeNumber(n, 1); }},
-      {"iters,n", "N", "timed operations a size; above 1, the table is printed (1)",
+      {"iters,n", "N", "timed operations for each size; more than 1 prints their table (1)",
        [&](Text n) { workload.iterations = wholeNumber(n, 1); }},
-      {"warmup_iters,w", "N", "untimed operations a size (0)",
+      {"warmup_iters,w", "N", "untimed operations for each size (0)",
        [&](Text n) { workload.warmup_iterations = wholeNumber(n, 0); }},
       {"datatype,d", "TYPE",
        "int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, f8e5m2 or all (float)",
@@ -86,45 +86,49 @@ std::vector<Flag> workloadFlags(ProbeOptions& options) {
 std::vector<Flag> runFlags(ProbeOptions& options) {
   Plan& plan = options.plan;
   return {
-      {"ngpus,g", "N", "start N ranks in each process (one a GPU; 1 where a launcher starts a process for each rank)",
+      {"ngpus,g", "N",
+       "start N ranks from each process (one for each GPU, or 1 if a launcher starts a process for each rank)",
        [&](Text n) { options.local_ranks = wholeNumber(n, 1, 512); }},
       {"stages", "LIST", nameList(plan.all_stages) + " (all)",
        [&](Text list) { plan.stages = choices(list, plan.all_stages); }},
       {"ranks", "LIST", "test only these ranks of the launch: 0-3,7",
        [&](Text list) { plan.ranks = parseRanges(list); }},
       {"stall-timeout", "S",
-       "a hang, once every rank has enqueued an operation (5; more for large sizes and over RDMA)",
+       "call it a hang when an operation that all ranks have started stands still this long (5; more for large sizes "
+       "and over RDMA)",
        [&](Text seconds) {
          plan.stall_timeout = positiveNumber(seconds);
          plan.stall_timeout_given = true;
        }},
       {"init-timeout", "S",
-       "a hang, during start-up, init and NCCL's lazy connections (60; 120 for the first init, or half the budget)",
+       "the same for start-up, init and NCCL's first connections (60; 120 for the first init, but at most half the "
+       "budget)",
        [&](Text seconds) { plan.init_timeout = positiveNumber(seconds); }},
-      {"budget", "S", "end by then, with the best verdict so far (300)",
+      {"budget", "S", "end within S seconds, with the best verdict so far (300)",
        [&](Text seconds) {
          plan.budget = positiveNumber(seconds);
          plan.budget_given = true;
        }},
       {"join-timeout", "S", "how long pods and hosts wait for each other, before the budget starts (600)",
        [&](Text seconds) { plan.join_timeout = positiveNumber(seconds); }},
-      {"min-busbw", "GB/S", "a lower bus bandwidth at the largest size is degraded",
+      {"min-busbw", "GB/S", "call it degraded if the bus bandwidth at the largest size is lower",
        [&](Text rate) { plan.min_busbw = positiveNumber(rate); }},
-      {"no-bisect", "", "stop at the first failure", [&](Text) { plan.bisect = false; }},
+      {"no-bisect", "", "stop at the first failure, and do not search for its cause",
+       [&](Text) { plan.bisect = false; }},
       {"repeat", "N", "run the stages N times, and report the worst (1)",
        [&](Text n) { plan.repeat = wholeNumber(n, 1); }},
-      {"nccl-lib", "PATH", "the NCCL to test; further ones are candidates for the bisection",
+      {"nccl-lib", "PATH", "the NCCL to test; give it again to offer the search another build",
        [&](Text path) { plan.nccl_libs.push_back(nonEmpty(path)); }, true},
       {"python", "PATH", "test the NCCL, and check the libraries, of this Python or environment (the active one)",
        [&](Text path) { options.python = nonEmpty(path); }},
-      {"expect-gpus", "N", "fewer working GPUs on a host is a failure",
+      {"expect-gpus", "N", "fail if a host has fewer working GPUs",
        [&](Text n) { plan.expect_gpus = wholeNumber(n, 1); }},
-      {"expect-rdma-ports", "N", "fewer active RDMA ports on a host is a warning",
+      {"expect-rdma-ports", "N", "warn if a host has fewer active RDMA ports",
        [&](Text n) { plan.expect_rdma_ports = wholeNumber(n, 1); }},
-      {"all-pairs", "", "test every two hosts, even beyond 64 hosts", turnOn(plan.all_pairs)},
+      {"all-pairs", "", "test every pair of hosts, even if there are more than 64 hosts", turnOn(plan.all_pairs)},
       {"own-ports", "", "on a single host, test each RDMA port against itself", turnOn(plan.own_ports)},
       {"share-gpu", "", "allow several ranks on one GPU", turnOn(plan.share_gpu)},
-      {"allow-busy", "", "run beside another job", turnOn(plan.allow_busy)},
+      {"allow-busy", "", "run even if another job is using the GPUs", turnOn(plan.allow_busy)},
   };
 }
 
@@ -160,8 +164,7 @@ std::vector<Flag> outputFlags(OutputOptions& options) {
       {"out", "DIR", "the report's folder", [&](Text path) { options.folder = nonEmpty(path); }},
       {"overwrite", "", "replace an older report there", turnOn(options.overwrite)},
       {"json", "", "print report.json, and nothing else, on stdout", turnOn(options.json)},
-      {"verbose", "", "also print every trial, the matrices of peer copies, and all the evidence",
-       turnOn(options.verbose)},
+      {"verbose", "", "print all evidence and findings, and any trials and matrices", turnOn(options.verbose)},
       {"redact", "",
        "in the bundle, report.html and ISSUE.md, replace host names, addresses, user names, serials and UUIDs",
        turnOn(options.redact)},
@@ -200,32 +203,34 @@ std::vector<Flag> replayFlags(ProbeOptions& options) {
 
 std::string probeHelp() {
   ProbeOptions unused;
-  return R"(Usage: [mpirun -np N | srun | torchrun --no-python] ncclprobe [OPTION]...
+  return R"(Usage: [LAUNCHER] ncclprobe [OPTION]...
 
-Tests GPUs and NCCL in stages, catches a hang, finds its cause by experiment and proves a workaround.
+Tests GPUs and NCCL in stages, catches a hang, finds its cause by experiment and
+proves a workaround. One host needs no LAUNCHER. For several, use the one that
+starts your job: mpirun, srun or torchrun --no-python.
 
 Examples:
-  ncclprobe                                        all GPUs of this machine
-  mpirun -np 16 -H node1:8,node2:8 ncclprobe       two hosts
-  torchrun --nproc-per-node 8 --no-python ncclprobe
-                                                   no MPI; for more hosts, add your job's flags
-  mpirun -np 8 ncclprobe -b 8 -e 1G -f 2 -n 20     timings, as all_reduce_perf gives them
-  ncclprobe --collectives all -d half --out probe  more collectives, and keep the report
-  ncclprobe -g 4 --simulate 'hang,transport=p2p'   try it without a GPU
-  ncclprobe analyze job.log                        diagnose a log that you already have
-  ncclprobe attach                                 explain a job that is hanging right now
-  ncclprobe watch -- torchrun train.py             run a job, and explain its hang
-  ncclprobe bisect -- torchrun train.py            find the setting with which a job no longer hangs
-  ncclprobe diff good/ bad/                        what changed between two reports
+  ncclprobe                                   test all GPUs of this host
+  mpirun -np 16 -H a:8,b:8 ncclprobe          test two hosts
+  ncclprobe attach                            explain a job that hangs right now
+  ncclprobe analyze job.log                   explain a job that has ended
+  ncclprobe watch -- torchrun train.py        run a job, and explain its hang
+  ncclprobe bisect -- torchrun train.py       find the setting that cures a job
+  ncclprobe fleet reports/                    compare hosts from their reports
+  ncclprobe diff good/ bad/                   show what changed between reports
+  ncclprobe -e 1G -n 20                       time sizes as all_reduce_perf does
+  ncclprobe --simulate hang,transport=p2p     try it without a GPU
 
 Options (defaults in brackets):
 )" + flagsHelp(allFlags(unused)) +
          R"(
-Without --out, the report goes to a new dated folder, which is kept only if something was found.
-Exit code: 0 healthy, 1 degraded, 2 failed, 3 untested (bad usage, no GPU, busy GPUs, ended early).
+Without --out, the report goes to a new dated folder, which is kept only if
+something was found.
+Exit code: 0 healthy, 1 degraded, 2 failed, 3 untested (bad usage, no GPU, busy
+GPUs, or it ended early).
 
-Commands, each with its own --help: )" +
-         join(commandNames(), ", ") + "\n";
+Commands: )" +
+         join(commandNames(), ", ") + "\nEach has its own --help.\n";
 }
 
 }  // namespace ncclprobe::app

@@ -45,12 +45,12 @@ std::vector<View> allViews(const std::string& host, const Seconds& bootGrace) {
 std::string usage(const std::vector<View>& views) {
   std::string text = R"(Usage: ncclprobe summary [OPTION]... VIEW REPORT
 
-Prints one thing from a saved report, for a script, or nothing if the report has none.
-It exits with 0 whatever the verdict, and with 3 if it cannot answer.
+Prints one thing from a saved report, for a script, or nothing if the report
+has none. It exits with 0 whatever the verdict, and with 3 if it cannot answer.
 
 Views:
 )";
-  for (const View& view : views) text += report::hanging(fmt::format("  {:<26}", view.name), view.help);
+  for (const View& view : views) text += report::hanging(fmt::format("  {:<24}", view.name), view.help);
   return text + "\nOptions:\n";
 }
 
@@ -61,10 +61,11 @@ int summaryCommand(const Arguments& arguments) {
   std::string target;
   Seconds bootGrace = diagnosis::kBootGrace;
   const std::vector<Flag> flags{
-      {"host", "NAME", "the host or node for drain-reason (the report's only one)",
+      {"host", "NAME", "the host or node for drain-reason (the only one in the report)",
        [&](const std::string& text) { host = nonEmpty(text); }},
       {"boot-grace", "S",
-       fmt::format("no drain-reason for a host that booted under S seconds before the test ({})", bootGrace.count()),
+       fmt::format("give no drain-reason for a host that booted less than S seconds before the test ({})",
+                   bootGrace.count()),
        [&](const std::string& seconds) { bootGrace = Seconds(wholeNumber(seconds, 0)); }},
       {"to", "FILE", "replace this file in one step, instead of printing",
        [&](const std::string& path) { target = nonEmpty(path); }}};

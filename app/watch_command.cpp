@@ -21,8 +21,9 @@ bool hasProfilerPlugin() {
 int watchCommand(const Arguments& arguments) {
   constexpr const char* kUsage = R"(Usage: ncclprobe watch [OPTION]... -- COMMAND [ARGUMENT]...
 
-Runs COMMAND, records its NCCL calls, and explains a hang while it lasts. Start one for each task or for each host.
-Signals, input, output and the exit code pass through. Verdicts go to standard error.
+Runs COMMAND, records its NCCL calls, and explains a hang while it lasts. Start
+it once for each task or for each host. Signals, input, output and the exit code
+pass through. Verdicts go to standard error.
 
 )";
   OutputOptions output;
@@ -30,9 +31,9 @@ Signals, input, output and the exit code pass through. Verdicts go to standard e
   watchdog::WatchDeadlines& deadlines = options.deadlines;
   std::vector<Flag> flags = outputFlags(output);
   std::erase_if(flags, [](const Flag& flag) { return flag.names == "json"; });
-  flags.push_back({"stall-timeout", "S", "report when a call has waited this long (default 60)",
+  flags.push_back({"stall-timeout", "S", "report when a call has waited this long (60)",
                    [&](const std::string& text) { deadlines.init = deadlines.stall = Seconds(positiveNumber(text)); }});
-  flags.push_back({"init-timeout", "S", "the same for creating a communicator (default: the stall timeout)",
+  flags.push_back({"init-timeout", "S", "the same for creating a communicator (the stall timeout)",
                    [&](const std::string& text) { deadlines.init = Seconds(positiveNumber(text)); }});
   flags.push_back(
       {"kill-on-hang", "", "end the job after that report, with exit code 124", turnOn(options.kill_on_hang)});
@@ -54,7 +55,11 @@ Signals, input, output and the exit code pass through. Verdicts go to standard e
     const auto extent = withBundle ? report::Extent::Bundle : report::Extent::Page;
     return emptied(path).saveWhatFits(report, extent, output.redact);
   };
-  const ExitStatus status = repro::watchJob(options, {report::verdictText, save, emptied});
+  const auto verdict = [screen = report::screenOf(stderr, output.verbose)](const Report& report,
+                                                                           const std::string& location) {
+    return report::verdictText(report, location, screen);
+  };
+  const ExitStatus status = repro::watchJob(options, {verdict, save, emptied});
   drainConsole();
   watchdog::exitLike(status);
 }

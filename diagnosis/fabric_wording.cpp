@@ -123,7 +123,7 @@ std::string summarize(const Evidence& evidence, const FabricResult& result) {
       counted(std::ranges::count(result.cards, Outcome::Pass, &CardResult::outcome), "card") + " verified";
   if (evidence.hosts.size() == 1) return cards + ", each against itself";
   return fmt::format("{}, {} of {} pairs of hosts{}", cards, result.host_pairs, pairsAmong(evidence.hosts.size()),
-                     slowest ? fmt::format(", from {:.3g} GB/s", *slowest) : "");
+                     slowest ? fmt::format(", the slowest at {:.3g} GB/s", *slowest) : "");
 }
 
 }  // namespace ncclprobe::diagnosis

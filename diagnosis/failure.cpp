@@ -33,6 +33,23 @@ const Workaround* curedAs(const Evidence& evidence, knowledge::CauseId cause) {
   return cure != nullptr && std::ranges::any_of(cure->switches, meansIt) ? cure : nullptr;
 }
 
+const Trial* passWithoutCulprits(const Evidence& evidence) {
+  if (!evidence.search) return nullptr;
+  const std::vector<Remainder>& remainders = evidence.search->remainders;
+  const auto passed = std::ranges::find_if(remainders, [](const Remainder& rest) { return !rest.trial.incident; });
+  return passed == remainders.end() ? nullptr : &passed->trial;
+}
+
+bool transportWorksWithoutCulprits(const Evidence& evidence) {
+  const Workaround* cure = workaroundOf(evidence);
+  const Trial* rest = passWithoutCulprits(evidence);
+  if (cure == nullptr || rest == nullptr || std::ranges::none_of(evidence.search->culprits, &Culprit::named))
+    return false;
+  std::vector<std::string> avoided = evidence.firstFailure()->transports;
+  std::erase_if(avoided, [&](const std::string& used) { return std::ranges::count(cure->transports, used) > 0; });
+  return !avoided.empty() && std::ranges::all_of(avoided, [&](const std::string& used) { return rest->uses(used); });
+}
+
 bool collectivesPassed(const Evidence& evidence) {
   const auto outcome = evidence.outcomeOf(Stage::Collective);
   return (outcome == Outcome::Pass || outcome == Outcome::Slow) && evidence.firstFailure() == nullptr;
@@ -99,6 +116,7 @@ std::vector<std::string> describeFailure(const Incident& incident, const Trial* 
   if (trial != nullptr && !trial->warnings.empty()) lines.push_back(quote(trial->warnings.front()));
   for (size_t i = 0; i < std::min(incident.groups.size(), kMostGroups); ++i)
     lines.push_back(describe(incident.groups[i]));
+  if (incident.mismatch) lines.push_back(describeFirstWrong(*incident.mismatch));
   return lines;
 }
 
@@ -121,11 +139,20 @@ Tally unchangedRuns(const Evidence& evidence) {
   });
 }
 
+std::string describeFailures(Tally tally) {
+  if (tally.failures > 0 && tally.failures < tally.runs)
+    return fmt::format("{} of {} runs failed", tally.failures, tally.runs);
+  const char* verb = tally.failures > 0 ? "failed" : "passed";
+  return tally.runs == 1
+             ? fmt::format("the only run {}", verb)
+             : fmt::format("{} runs {}", tally.runs == 2 ? "both" : fmt::format("all {}", tally.runs), verb);
+}
+
 std::string describeRuns(const Evidence& evidence) {
   const Tally unchanged = unchangedRuns(evidence);
-  std::string text = fmt::format("unchanged, it failed {} of {}", unchanged.failures, counted(unchanged.runs, "run"));
+  std::string text = fmt::format("with your own settings, {}", describeFailures(unchanged));
   if (const Workaround* cure = workaroundOf(evidence))
-    text += fmt::format("; with {}, 0 of {}", describe(cure->change), cure->passes);
+    text += fmt::format("; with {}, {}", describe(cure->change), describeFailures({cure->passes, 0}));
   return text;
 }
 
@@ -149,9 +176,13 @@ std::vector<std::string> describeFailureAndCure(const Evidence& evidence) {
 }
 
 std::string describe(const Mismatch& mismatch) {
-  return fmt::format(
-      "{} wrong, the first at offset {} ({})", counted(mismatch.wrong, "element"), mismatch.first_offset,
-      mismatch.untouched ? "never written" : "expected " + mismatch.expected + ", found " + mismatch.found);
+  return counted(mismatch.wrong, "wrong element") +
+         (mismatch.untouched ? ", the first of which was never written" : "");
+}
+
+std::string describeFirstWrong(const Mismatch& mismatch) {
+  return fmt::format("the first wrong element is at offset {}{}", mismatch.first_offset,
+                     mismatch.untouched ? "" : ": expected " + mismatch.expected + ", found " + mismatch.found);
 }
 
 }  // namespace ncclprobe::diagnosis

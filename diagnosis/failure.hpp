@@ -46,14 +46,23 @@ std::vector<std::string> describeFailure(const Incident& incident, const Trial* 
 /// Gives the same for the first failed trial, and how the workaround was confirmed.
 std::vector<std::string> describeFailureAndCure(const Evidence& evidence);
 
-/// Gives "3 elements wrong, the first at offset 64: expected 1, found 0"
+/// Gives "3 wrong elements".
 std::string describe(const Mismatch& mismatch);
+/// Gives its place and its values.
+std::string describeFirstWrong(const Mismatch& mismatch);
+
+/// Gives the run that passed without the parts at fault, or null.
+const Trial* passWithoutCulprits(const Evidence& evidence);
+/// Whether that run used all the transports that the workaround avoids. Those are then not broken as such.
+bool transportWorksWithoutCulprits(const Evidence& evidence);
 
 /// Counts the chosen trials that passed or ended in `failure`.
 Tally countRuns(const Evidence& evidence, Outcome failure, const std::function<bool(const Trial&)>& counts);
 /// Counts the runs of the first failure's own set-up that passed or failed alike.
 Tally unchangedRuns(const Evidence& evidence);
-/// "unchanged, it failed 3 of 3 runs; with NCCL_P2P_DISABLE=1, 0 of 12"
+/// "all 4 runs failed", "2 of 9 runs failed", "both runs passed"
+std::string describeFailures(Tally tally);
+/// "with your own settings, all 3 runs failed; with NCCL_P2P_DISABLE=1, all 12 runs passed"
 std::string describeRuns(const Evidence& evidence);
 
 }  // namespace ncclprobe::diagnosis

@@ -59,6 +59,8 @@ class HostLinks {
       for (const LinkResult* link : links) names.push_back(fmt::format("{}->{}", link->link[0], link->link[1]));
       faults.push_back(faultOf(links, (names.size() == 1 ? "on link " : "on links ") + describeList(names)));
       faults.back().proven = confirmed(*links.front());
+      faults.back().isolated = 4 * rest.size() <= tested_ &&
+                               std::ranges::all_of(links, [&](const LinkResult* link) { return likeLinkPasses(link); });
     }
   }
 
@@ -99,6 +101,12 @@ class HostLinks {
       const Distance distance = distances_.at(link);
       return clears(*link, bad->outcome) && distance >= needed &&
              (distance == Distance::Nvl) == (needed == Distance::Nvl);
+    });
+  }
+
+  [[nodiscard]] bool likeLinkPasses(const LinkResult* bad) const {
+    return std::ranges::any_of(links_, [&](const LinkResult* link) {
+      return clears(*link, bad->outcome) && distances_.at(link) == distances_.at(bad);
     });
   }
 
@@ -237,6 +245,13 @@ std::vector<LinkFault> linkFaults(const Evidence& evidence) {
 bool usedCopyFailed(const Evidence& evidence) {
   return std::ranges::any_of(linkFaults(evidence),
                              [](const LinkFault& fault) { return isFailure(fault.kind) && fault.affectsNccl(); });
+}
+
+bool usedCopyWasWrong(const Evidence& evidence) {
+  return !evidence.trials.empty() && evidence.trials.front().uses("P2P/") &&
+         std::ranges::any_of(linkFaults(evidence), [](const LinkFault& fault) {
+           return fault.kind == Outcome::Corrupt && fault.use <= LinkUse::Unknown;
+         });
 }
 
 bool isAboutLinks(const Evidence& evidence, const Incident& incident) {

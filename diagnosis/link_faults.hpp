@@ -27,6 +27,7 @@ struct LinkFault {
   bool proven = true;           ///< False for a hang or an error that was seen only once, or after too short a wait.
   LinkUse use = LinkUse::Used;  ///< Of the link that NCCL is most likely to use.
   bool only_nvlink = false;
+  bool isolated = false;  ///< They are few, and other links of the same length pass.
 
   /// Whether a job may suffer from it, as far as NCCL's choice of links goes.
   [[nodiscard]] bool affectsNccl() const;
@@ -37,6 +38,8 @@ std::vector<LinkFault> linkFaults(const Evidence& evidence);
 
 /// Whether a raw copy failed on a link that NCCL may use.
 bool usedCopyFailed(const Evidence& evidence);
+/// Whether a raw copy delivered wrong data on such a link, in a run where NCCL used P2P.
+bool usedCopyWasWrong(const Evidence& evidence);
 /// Whether the incident is no more than the failure of links, which the links' own results describe.
 bool isAboutLinks(const Evidence& evidence, const Incident& incident);
 /// Whether NCCL's failure went away with less P2P, or none.

@@ -33,8 +33,9 @@ bool runFailed(const Evidence& evidence) {
   return (evidence.firstFailure() != nullptr && !stalledOnce) || std::ranges::any_of(evidence.incidents, counts) ||
          std::ranges::any_of(evidence.stages, stageFailed) || !fabricErrors(evidence).empty() ||
          std::ranges::count(evidence.trials, Outcome::Corrupt, &Trial::outcome) > 0 ||
-         (!passed && (usedCopyFailed(evidence) || anyGpuLost(evidence))) || startupFailed(evidence) ||
-         !evidence.unkillable_ranks.empty() || (evidence.replay && !evidence.replay->faults.empty());
+         (!passed && (usedCopyFailed(evidence) || anyGpuLost(evidence))) || usedCopyWasWrong(evidence) ||
+         startupFailed(evidence) || !evidence.unkillable_ranks.empty() ||
+         (evidence.replay && !evidence.replay->faults.empty());
 }
 
 Status statusOfRun(const Evidence& evidence) {

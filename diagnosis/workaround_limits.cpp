@@ -30,14 +30,24 @@ double bestRateWith(const Evidence& evidence, const Trial& like, const Change& c
   return best;
 }
 
+std::string describeRatio(double ratio) {
+  if (ratio > 1 + kAsFastWithin) return fmt::format("{:.1f} times as fast as", ratio);
+  if (ratio > 1 - kAsFastWithin) return "about as fast as";
+  return fmt::format("{:.0f}% slower than", 100 * (1 - ratio));
+}
+
 std::string describeCost(const Evidence& evidence, const Trial& troubled, const Workaround& workaround) {
-  const double before = bestRateWith(evidence, troubled, {});
+  const double own = bestRateWith(evidence, troubled, {});
+  const Trial* rest = passWithoutCulprits(evidence);
+  // A slow part that is still among the rest would flatter the setting.
+  const bool againstRest =
+      own <= 0 && rest != nullptr && rest->spec.ranks.size() > 1 &&
+      std::ranges::none_of(evidence.search.value().culprits, [](const Culprit& one) { return one.usual_busbw > 0; });
+  const double before = againstRest ? rest->busbw.value_or(0) : own;
   const double after = bestRateWith(evidence, troubled, workaround.change);
-  if (before > 0 && after > 0 && ranksSharingGpus(evidence.ranks).empty()) {
-    if (after > (1 + kAsFastWithin) * before) return fmt::format("{:.1f} times as fast as without it", after / before);
-    if (after > (1 - kAsFastWithin) * before) return "about as fast as without it";
-    return fmt::format("{:.0f}% slower than without it", 100 * (1 - after / before));
-  }
+  if (before > 0 && after > 0 && ranksSharingGpus(evidence.ranks).empty())
+    return fmt::format("{} {}", describeRatio(after / before),
+                       againstRest ? "leaving the faulty part out" : "without it");
   const Trial cured{.transports = workaround.transports};
   if (cured.uses("NET/Socket") && !troubled.uses("NET/Socket")) return "cost unknown, but sockets are far slower";
   if (cured.uses("SHM/") && !troubled.uses("SHM/") && troubled.uses("P2P/"))

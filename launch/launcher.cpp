@@ -31,6 +31,13 @@ Launch bareLaunch() {
   return {.launcher = {.spell = spellBare, .starts_ranks = false}, .single_host = true, .maybe_remote = false};
 }
 
+Launcher launcherNamed(std::string_view name) {
+  for (const Launcher& launcher : allLaunchers()) {
+    if (launcher.facts.name == name) return launcher;
+  }
+  return bareLaunch().launcher;
+}
+
 Launch detectLaunch(const Environment& environment, const std::string& command, bool askedForLocal) {
   const std::optional<Launch> detected = firstDetected(environment);
   for (const Launcher& launcher : allLaunchers()) {

@@ -47,6 +47,11 @@ struct Launcher {
   std::string (*spell)(const Layout& layout) = nullptr;
   /// Says where to run that command, if the command itself cannot.
   std::string (*where)(const Layout& layout) = nullptr;
+  /// Gives the start of the user's own command line, changed to use only the hosts of `rest` and none of `out`.
+  std::string (*without)(const Words& out, const Layout& rest) = nullptr;
+  /// Gives the start of a command line that takes these exported variables to the other hosts, or nothing if any line
+  /// does. It is null if they must be exported on every host.
+  std::string (*pass_on)(const Words& variables) = nullptr;
   /// Hands a verdict other than HEALTHY to the launcher, for its own last words.
   void (*tell)(const Environment& environment, const std::string& verdict, bool speaksForHost) = nullptr;
   bool starts_ranks = true;    ///< If false, a process stands for a host, and starts a rank for each GPU.
@@ -79,6 +84,9 @@ struct Launch {
 
 #define NCCLPROBE_DECLARE_LAUNCHER(name) Launcher name();
 NCCLPROBE_LAUNCHERS(NCCLPROBE_DECLARE_LAUNCHER)
+
+/// The launcher of a saved report. An unknown name gives that of a process without one.
+Launcher launcherNamed(std::string_view name);
 
 /// The launch of a process that no launcher started.
 Launch bareLaunch();

@@ -34,10 +34,14 @@ std::optional<JobTask> mpirunTask(const Environment& environment) {
   return taskFrom(environment, "", "PMI_RANK", "PMI_SIZE");
 }
 
-/// Neighbouring ranks with the same command share one segment of the line. Past a few, each chooses its own by rank.
-std::string spellMpirun(const Layout& layout) {
+std::string hostFlag(const Layout& layout) {
   Words slots;
   for (const auto& [host, count] : layout.hosts) slots.push_back(fmt::format("{}:{}", host, count));
+  return "-H " + shellQuote(join(slots, ","));
+}
+
+/// Neighbouring ranks with the same command share one segment of the line. Past a few, each chooses its own by rank.
+std::string spellMpirun(const Layout& layout) {
   const std::vector<Words>& commands = layout.commands;
   Words segments;
   for (size_t first = 0, last = 0; first < commands.size(); first = last) {
@@ -48,8 +52,25 @@ std::string spellMpirun(const Layout& layout) {
     const Words command = commandByRank("${OMPI_COMM_WORLD_RANK:-$PMI_RANK}", commands);
     segments = {fmt::format("-np {} {}", commands.size(), shellLine(command))};
   }
-  const bool namesHosts = layout.several_hosts && !slots.empty();
-  return "mpirun " + (namesHosts ? "-H " + shellQuote(join(slots, ",")) + " " : "") + join(segments, " : ");
+  const bool namesHosts = layout.several_hosts && !layout.hosts.empty();
+  return "mpirun " + (namesHosts ? hostFlag(layout) + " " : "") + join(segments, " : ");
+}
+
+/// A long list of hosts comes from a host file, in which a name may have its domain or a count of slots after it.
+std::string mpirunWithout(const Words& out, const Layout& rest) {
+  constexpr size_t kMostHostsListed = 8;
+  int ranks = 0;
+  for (const auto& [host, count] : rest.hosts) ranks += count;
+  if (rest.hosts.size() <= kMostHostsListed) return fmt::format("mpirun -np {} {} ...", ranks, hostFlag(rest));
+  Words names;
+  for (const std::string& host : out) names.push_back(host.substr(0, host.find('.')));
+  return fmt::format("grep -vE {} HOSTFILE > good-hosts; mpirun -np {} -hostfile good-hosts ...",
+                     shellQuote(fmt::format("^({})([^-_[:alnum:]]|$)", join(names, "|"))), ranks);
+}
+
+/// MPICH passes the whole environment on, but Open MPI only what it is told to.
+std::string mpirunPassingOn(const Words& variables) {
+  return variables.empty() ? "" : "mpirun -x " + join(variables, " -x ") + " ...  # only Open MPI needs -x";
 }
 
 }  // namespace
@@ -60,6 +81,8 @@ Launcher mpirun() {
           .detect = detectMpirun,
           .task = mpirunTask,
           .spell = spellMpirun,
+          .without = mpirunWithout,
+          .pass_on = mpirunPassingOn,
           .binds_unasked = true};
 }
 

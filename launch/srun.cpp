@@ -160,7 +160,8 @@ Launcher srun() {
           .detect = detectSrun,
           .refusal = refuseSrun,
           .task = srunTask,
-          .spell = spellSrun};
+          .spell = spellSrun,
+          .pass_on = [](const Words&) { return std::string(); }};
 }
 
 }  // namespace ncclprobe::launch

@@ -56,6 +56,10 @@ std::string whereTorchrun(const Layout& layout) {
   return fmt::format("on each of {}, with --node-rank counting up from 0", hostList(layout));
 }
 
+std::string torchrunWithout(const Words& /*out*/, const Layout& rest) {
+  return fmt::format("torchrun --nnodes {} ...  # on the other hosts", rest.hosts.size());
+}
+
 /// torchrun ends with a traceback of its own, and then with the oldest message in its workers' error files.
 void tellTorchrun(const Environment& environment, const std::string& verdict, bool speaksForHost) {
   const auto path = lookup(environment, "TORCHELASTIC_ERROR_FILE");
@@ -78,6 +82,7 @@ Launcher torchrun() {
           .task = torchrunTask,
           .spell = spellTorchrun,
           .where = whereTorchrun,
+          .without = torchrunWithout,
           .tell = tellTorchrun};
 }
 

@@ -18,7 +18,7 @@ class Observer {
   virtual std::string begin(const Evidence& evidence) = 0;
   /// These two return the status that the run would have if it ended now.
   virtual Status stageEnded(Stage stage, const std::string& summary, Seconds took, const Evidence& evidence) = 0;
-  virtual Status roundEnded(std::span<const Trial> trials, const Evidence& evidence) = 0;
+  virtual Status roundEnded(std::span<const Trial> trials, const Evidence& evidence, Seconds budgetLeft) = 0;
   /// The latest trial is a run of the user's own command.
   virtual Status commandRan(const Evidence& /*evidence*/, Seconds /*budgetLeft*/) { return Status::Untested; }
   /// Shows a sentence about the search.

@@ -46,7 +46,7 @@ std::string describeSymptom(const Incident& incident) {
   if (incident.stage == Stage::Command)
     return fmt::format("the job {}{}", verb(incident.outcome), at.activity == Activity::Init ? " in NCCL's init" : "");
   if (at.activity == Activity::Collective) {
-    return fmt::format("{} {} at {}", name(at.collective), verb(incident.outcome), formatSize(at.bytes));
+    return fmt::format("{} {} at {}", name(at.collective), verb(incident.outcome), describeSize(at.bytes));
   }
   if (at.activity == Activity::StageTask)
     return fmt::format("the {} stage {}", name(incident.stage), verb(incident.outcome));

@@ -19,6 +19,14 @@ std::string describeNic(const Nic& nic) {
   return nic.device.empty() ? nic.host : nic.host.empty() ? card : card + " on " + nic.host;
 }
 
+std::string describeSize(uint64_t bytes) { return bytes < 1024 ? counted(bytes, "byte") : formatSize(bytes); }
+
+std::string describe(Confidence confidence) {
+  return confidence == Confidence::Suspect ? "suspected" : name(confidence);
+}
+
+std::string formatRate(double gbps) { return fmt::format("{:.{}f} GB/s", gbps, gbps < 1 ? 3 : 1); }
+
 std::string formatNcclVersion(int code) {
   const int major = code < 10000 ? 1000 : 10000;  // the encoding changed in 2.9
   return fmt::format("{}.{}.{}", code / major, code % major / 100, code % 100);
@@ -43,7 +51,7 @@ std::string describe(const ExitStatus& status) {
 
 std::string describe(const Step& step) {
   if (step.activity != Activity::Collective) return fmt::format("{}, {}", name(step.activity), name(step.phase));
-  return fmt::format("{} of {}, {}", name(step.collective), formatSize(step.bytes), name(step.phase));
+  return fmt::format("{} of {}, {}", name(step.collective), describeSize(step.bytes), name(step.phase));
 }
 
 }  // namespace ncclprobe

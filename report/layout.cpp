@@ -5,16 +5,29 @@
 #include "base/text.hpp"
 
 namespace ncclprobe::report {
+namespace {
 
-std::string hanging(const std::string& lead, std::string_view text, size_t mostLines) {
+/// Ends the last line with dots, which take the place of its last words if it is full.
+std::string withEllipsis(std::string text, size_t width) {
+  constexpr std::string_view kDots = " ...";
+  const size_t start = text.rfind('\n') + 1;
+  const size_t blank = text.rfind(' ', start + width - kDots.size());
+  if (text.size() - start + kDots.size() > width && blank != std::string::npos && blank > start + width / 2)
+    text.resize(blank);
+  return text + std::string(kDots) + "\n";
+}
+
+}  // namespace
+
+std::string hanging(const std::string& lead, std::string_view text, size_t mostLines, size_t width) {
   constexpr size_t kLongestWord = 300;
   std::string out = lead;
   size_t column = lead.size();
   size_t lines = 1;
   for (const std::string& raw : words(text)) {
     const std::string word = printable(raw.substr(0, kLongestWord));
-    if (column > lead.size() && column + 1 + word.size() > kScreenWidth) {
-      if (++lines > mostLines) return out + " ...\n";
+    if (column > lead.size() && column + 1 + word.size() > width) {
+      if (++lines > mostLines) return withEllipsis(out, width);
       out += "\n" + std::string(lead.size(), ' ');
       column = lead.size();
     } else if (column > lead.size()) {
@@ -26,8 +39,6 @@ std::string hanging(const std::string& lead, std::string_view text, size_t mostL
   }
   return out + "\n";
 }
-
-std::string formatRate(double gbps) { return fmt::format("{:.{}f} GB/s", gbps, gbps < 1 ? 3 : 1); }
 
 std::string describeLinks(const std::vector<Link>& links) {
   const auto arrows = describeEach(links, [](const Link& link) { return fmt::format("{}->{}", link[0], link[1]); });

@@ -7,17 +7,16 @@
 #include <string_view>
 
 #include "model/finding.hpp"
+#include "model/wording.hpp"
+#include "report/screen.hpp"
 
 namespace ncclprobe::report {
 
-inline constexpr size_t kScreenWidth = 110;
 inline constexpr std::string_view kSimulatedLabel = "SIMULATED: no GPU was used";
 
 /// Gives `lead` and then the text, made printable, wrapped and indented. It is cut after `mostLines` lines.
-std::string hanging(const std::string& lead, std::string_view text, size_t mostLines = SIZE_MAX);
-
-/// Gives "12.3 GB/s", with more digits for small rates.
-std::string formatRate(double gbps);
+std::string hanging(const std::string& lead, std::string_view text, size_t mostLines = SIZE_MAX,
+                    size_t width = screenOf(stdout).width);
 
 /// Gives "links 0->1, 2->3 and 5 more".
 std::string describeLinks(const std::vector<Link>& links);

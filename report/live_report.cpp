@@ -7,8 +7,7 @@
 #include "base/console.hpp"
 #include "base/files.hpp"
 #include "base/text.hpp"
-#include "report/layout.hpp"
-#include "report/progress.hpp"
+#include "report/progress_display.hpp"
 #include "report/report_folder.hpp"
 #include "report/summaries.hpp"
 #include "report/verdict.hpp"
@@ -22,7 +21,12 @@ constexpr int kWorkPerCheckpoint = 10;
 class LiveReport final : public Observer {
  public:
   LiveReport(OutputOptions options, bool simulated, bool namesHost, Diagnose diagnose)
-      : options_(std::move(options)), simulated_(simulated), namesHost_(namesHost), diagnose_(std::move(diagnose)) {}
+      : options_(std::move(options)),
+        simulated_(simulated),
+        namesHost_(namesHost),
+        diagnose_(std::move(diagnose)),
+        screen_(screenOf(options_.textStream(), options_.verbose)),
+        progress_(options_.textStream(), screen_) {}
 
   std::string begin(const Evidence& evidence) override {
     if (options_.folder) {
@@ -34,48 +38,35 @@ class LiveReport final : public Observer {
         complain(error.what());
       }
     }
-    if (simulated_) show("SIMULATED: no GPU is used, and nothing below describes this machine\n");
+    if (simulated_) progress_.note("SIMULATED: no GPU is used, and nothing below describes this machine");
     checkpoint(evidence);
     return folderPath();
   }
 
   Status stageEnded(Stage stage, const std::string& summary, Seconds took, const Evidence& evidence) override {
     const Report soFar = checkpoint(evidence);
-    // With --repeat, a stage that ends as it did before says nothing new.
-    const Outcome outcome = evidence.outcomeOf(stage).value_or(Outcome::NotApplicable);
-    const auto [shown, first] = shownStages_.try_emplace(name(stage), outcome);
-    const bool coveredByNccl = std::exchange(lastStage_, stage) == Stage::Collective && stage == Stage::Fabric;
-    if (first || stage == Stage::Collective || coveredByNccl || std::exchange(shown->second, outcome) != outcome) {
-      show(stageLines(stage, summary, took, soFar));
-    }
+    progress_.stageEnded(stage, summary, took, soFar);
     return soFar.verdict.status;
   }
 
-  Status roundEnded(std::span<const Trial> trials, const Evidence& evidence) override {
-    show(roundLines(trials, evidence, !std::exchange(bisecting_, true)));
+  Status roundEnded(std::span<const Trial> trials, const Evidence& evidence, Seconds budgetLeft) override {
+    progress_.roundEnded(trials, evidence, budgetLeft);
     return checkpointIfDue(evidence);
   }
 
   Status commandRan(const Evidence& evidence, Seconds budgetLeft) override {
-    show(commandRunLine(evidence, budgetLeft));
+    progress_.commandRan(evidence, budgetLeft);
     return checkpoint(evidence).verdict.status;
   }
 
-  void note(const std::string& text) override { show(hanging("", text, 6)); }
+  void note(const std::string& text) override { progress_.note(text); }
 
   void searchImproved(const Evidence& evidence) override {
-    const SearchResult& search = evidence.search.value();
-    const Change advice = search.workaround ? search.workaround->change : Change{};
-    if (const Change before = std::exchange(shownAdvice_, advice); !before.empty() && before != advice)
-      show(withdrawalLine(before));
-    const std::string answer = bestSoFarLine(search);
-    if (std::exchange(shownAnswer_, answer) == answer) return;
-    show(answer);
-    checkpointIfDue(evidence);
+    if (progress_.searchImproved(evidence)) checkpointIfDue(evidence);
   }
 
   void waiting(const std::string& what, Seconds waited, Seconds limit) override {
-    show(waitingLine(what, waited, limit));
+    progress_.waiting(what, waited, limit);
   }
 
   void refused(const Error& error) override {
@@ -85,6 +76,7 @@ class LiveReport final : public Observer {
   }
 
   Status finish(const Evidence& evidence) override {
+    progress_.end(evidence);
     Report report = diagnose_(evidence, folderPath());
     const Status status = report.verdict.status;
     const bool foundSomething = status == Status::Failed || status == Status::Degraded || !report.complete;
@@ -93,15 +85,15 @@ class LiveReport final : public Observer {
     if (folder_ && !keep) folder_->discard();
     // After Ctrl-C a launcher leaves about a second, so what matters most comes first.
     const bool saved = keep && save(report, extent);
-    verdict_ = verdictText(report);
-    show("\n" + verdict_);
+    verdict_ = verdictText(report, "", screen_.plain());
+    show("\n" + verdictText(report, "", screen_));
     tellMonitors(report);
     const bool jsonFirst = options_.json && !report.complete;
     if (jsonFirst) say(jsonText(report));
     const std::string location = saved ? addVendorReport(report, extent) : keep ? folder_->verdictPath() : "";
     if (options_.json && !jsonFirst) say(jsonText(report));  // Only now is its list of files certain.
-    const std::string place =
-        location.empty() ? "" : locationLine(namesHost_ ? location + " on " + thisHost() : location);
+    const std::string place = locationRow(
+        namesHost_ && !location.empty() ? fmt::format("{}\n(on {})", location, thisHost()) : location, screen_);
     show(place);
     verdict_ += place;
     return status;
@@ -112,7 +104,7 @@ class LiveReport final : public Observer {
   /// Kubernetes mounts that file, so it cannot be replaced, and keeps only its last 4096 bytes.
   void passOn(const std::string& verdict, bool show) override {
     constexpr size_t kLongestMessage = 4096;
-    if (show) say(verdict, options_.json || options_.nagios ? stderr : stdout);
+    if (show) say(verdict, options_.textStream());
     if (!options_.termination_log) return;
     const size_t kept =
         verdict.size() <= kLongestMessage ? verdict.size() : verdict.rfind('\n', kLongestMessage - 1) + 1;
@@ -181,25 +173,27 @@ class LiveReport final : public Observer {
     }
   }
 
-  void show(const std::string& text) const { say(text, options_.json || options_.nagios ? stderr : stdout); }
+  void show(const std::string& text) const { say(text, options_.textStream()); }
 
   OutputOptions options_;
   bool simulated_;
   bool namesHost_;
   Diagnose diagnose_;
+  Screen screen_;
+  ProgressDisplay progress_;
   std::optional<ReportFolder> folder_;
   std::string verdict_;
-  std::string shownAnswer_;
-  Change shownAdvice_;
-  std::map<std::string, Outcome> shownStages_;
   Instant checkpointDue_;
   Status statusSoFar_ = Status::Untested;
-  Stage lastStage_;
-  bool bisecting_ = false;
   bool complained_ = false;
 };
 
 }  // namespace
+
+void printVerdict(const Report& report, const std::string& location, const OutputOptions& options) {
+  say(verdictText(report, location, screenOf(options.textStream(), options.verbose)), options.textStream());
+  if (options.json) say(jsonText(report));
+}
 
 std::unique_ptr<Observer> makeLiveReport(OutputOptions options, bool simulated, bool namesHost, Diagnose diagnose) {
   return std::make_unique<LiveReport>(std::move(options), simulated, namesHost, std::move(diagnose));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -18,7 +19,13 @@ struct OutputOptions {
   bool nagios = false;
   std::optional<std::string> prometheus;
   std::optional<std::string> termination_log;
+
+  /// Where text for people goes. Standard output belongs to a format for machines, if one was asked for.
+  [[nodiscard]] std::FILE* textStream() const { return json || nagios ? stderr : stdout; }
 };
+
+/// Prints the verdict of a finished report, and its JSON if that was asked for.
+void printVerdict(const Report& report, const std::string& location, const OutputOptions& options);
 
 /// Diagnoses the evidence. `folder` is where the report goes, or empty.
 using Diagnose = std::function<Report(Evidence evidence, const std::string& folder)>;

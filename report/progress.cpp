@@ -14,29 +14,16 @@
 namespace ncclprobe::report {
 namespace {
 
-constexpr size_t kMostTrialsShown = 4;
+constexpr size_t kMostTrialsShown = 8;
 
-std::string line(const std::string& label, std::string_view mark, const std::string& text, Seconds took) {
-  return fmt::format("{:<13} {:<7} {:<78} {:5.1f} s\n", label, mark, printable(text), took.count());
-}
-
-std::string_view markOf(Outcome outcome) {
+std::string markOf(Outcome outcome) {
   constexpr std::array kMarks{"ok", "SLOW", "HANG", "WRONG", "FAIL", "CRASH", "-"};
   return kMarks.at(static_cast<size_t>(outcome));
 }
 
-/// Moves each line under the text column.
-std::string indented(const std::string& lines) {
-  std::string text;
-  for (const std::string& line : split(lines, '\n')) {
-    if (!line.empty()) text += std::string(22, ' ') + line + "\n";
-  }
-  return text;
-}
-
 std::string via(const Trial& trial) { return trial.transports.empty() ? "" : "via " + describeList(trial.transports); }
 
-std::string preflightLines(Seconds took, const Report& soFar) {
+ProgressLine preflightLine(const Report& soFar) {
   std::string_view mark = soFar.evidence.outcomeOf(Stage::Preflight) == Outcome::Pass ? "ok" : "STOP";
   std::string text;
   for (const Finding& finding : soFar.verdict.findings) {
@@ -45,10 +32,10 @@ std::string preflightLines(Seconds took, const Report& soFar) {
     text = finding.title;
     break;
   }
-  return printable(describeSystem(soFar.evidence)) + "\n" + line("preflight", mark, text, took);
+  return {"preflight", std::string(mark), text};
 }
 
-std::string p2pLines(Outcome outcome, const std::string& summary, Seconds took, const Evidence& evidence) {
+ProgressLine p2pLine(Outcome outcome, const std::string& summary, const Evidence& evidence, bool verbose) {
   std::map<Outcome, size_t> counts;
   std::vector<double> rates;
   std::vector<double> staged;
@@ -65,15 +52,16 @@ std::string p2pLines(Outcome outcome, const std::string& summary, Seconds took, 
   if (!summary.empty()) {
     text = summary;
   } else if (outcome == Outcome::Pass && !rates.empty()) {
-    text = fmt::format("{} of {} verified, from {}; through the host {}", counts[outcome], links,
-                       formatRate(std::ranges::min(rates)), formatRate(std::ranges::min(staged)));
+    text = fmt::format("{} of {} verified, the slowest at {}", counts[outcome], links,
+                       formatRate(std::ranges::min(rates)));
+    if (verbose) text += fmt::format(" ({} through host memory)", formatRate(std::ranges::min(staged)));
   } else if (outcome == Outcome::Slow || outcome == Outcome::Corrupt) {
     text = fmt::format("{} of {} {}", counts[outcome], links,
-                       outcome == Outcome::Slow ? "are slow" : "deliver wrong data");
+                       outcome == Outcome::Slow ? "slow" : "with wrong or missing data");
   } else if (isFailure(outcome)) {
     text = incident != evidence.incidents.end() ? describe(incident->groups.front()) : "a peer copy failed";
   }
-  return line("p2p", markOf(outcome), text, took) + indented(linkMatrices(evidence, 1, 16));
+  return {"p2p", markOf(outcome), text, verbose ? linkMatrices(evidence, 1, 16) : ""};
 }
 
 std::string describeIncident(const Trial& trial) {
@@ -81,49 +69,68 @@ std::string describeIncident(const Trial& trial) {
   const RankGroup& first = incident.groups.front();
   const std::vector<int> ranks = incident.ranksIn(first.role);
   std::vector<std::string> parts;
-  if (incident.at.activity == Activity::Collective) parts.push_back("at " + formatSize(incident.at.bytes));
+  if (incident.at.activity == Activity::Collective) parts.push_back("at " + describeSize(incident.at.bytes));
   if (incident.at.activity == Activity::Teardown) parts.emplace_back("in teardown");
-  parts.push_back((ranks.size() == trial.spec.ranks.size() ? "all ranks" : describeRanks(ranks)) + " " +
-                  describe(first.role));
+  if (ranks.size() < trial.spec.ranks.size()) parts.push_back(describeRanks(ranks) + " " + describe(first.role));
   if (!trial.transports.empty()) parts.push_back(via(trial));
   return join(parts, ", ");
 }
 
-std::string collectiveLines(Outcome outcome, Seconds took, const Evidence& evidence) {
+ProgressLine collectiveLine(Outcome outcome, const Evidence& evidence, bool verbose) {
   const Trial& trial = evidence.trials.back();
   if (evidence.replay) {
     const std::string verified = counted(evidence.replay->calls, "call") + " verified " + via(trial);
-    return line("replay", markOf(outcome),
-                isFailure(outcome)         ? name(trial.incident->at.collective) + " " + describeIncident(trial)
-                : outcome == Outcome::Pass ? verified
-                                           : trial.note,
-                took);
+    return {"replay", markOf(outcome),
+            isFailure(outcome)         ? name(trial.incident->at.collective) + " " + describeIncident(trial)
+            : outcome == Outcome::Pass ? verified
+                                       : trial.note};
   }
-  if (isFailure(outcome))
-    return line(name(trial.incident->at.collective), markOf(outcome), describeIncident(trial), took);
+  if (isFailure(outcome)) return {name(trial.incident->at.collective), markOf(outcome), describeIncident(trial)};
   const std::vector<Collective>& collectives = trial.spec.workload.collectives;
   const std::string label = collectives.size() == 1 ? name(collectives.front()) : "collectives";
-  if (evidence.measurements.empty()) return line(label, markOf(outcome), trial.note, took);
-  const auto [smallest, largest] = std::ranges::minmax(evidence.measurements, {}, &Measurement::bytes);
-  std::string text = fmt::format("{} to {} verified", formatSize(smallest.bytes), formatSize(largest.bytes));
-  if (trial.spec.ranks.size() > 1)
-    text += fmt::format(", {} busbw, {}", formatRate(trial.busbw.value_or(0)), via(trial));
-  // Times of a single cold operation are noisy, so the table is printed only with -n. It is always in the report.
-  const bool timed = trial.spec.workload.iterations > 1;
-  return line(label, markOf(outcome), text, took) + (timed ? indented(sweepTable(evidence.measurements)) : "");
+  if (evidence.measurements.empty()) return {label, markOf(outcome), trial.note};
+  const auto largest = std::ranges::max(evidence.measurements, {}, &Measurement::bytes);
+  std::string text = "verified up to " + describeSize(largest.bytes);
+  if (trial.spec.ranks.size() > 1) text += fmt::format(", {} {}", formatRate(trial.busbw.value_or(0)), via(trial));
+  // Times of a single cold operation are noisy, so the table is not printed unasked. It is always in the report.
+  const bool timed = verbose || trial.spec.workload.iterations > 1;
+  return {label, markOf(outcome), text, timed ? sweepTable(evidence.measurements) : ""};
+}
+
+/// Names the hosts of a group that is made of whole hosts, and the ranks of any other.
+std::string describeGroup(const Evidence& evidence, const std::vector<int>& ranks) {
+  const std::vector<std::string> hosts = evidence.hostsOf(ranks);
+  const std::set<std::string> named(hosts.begin(), hosts.end());
+  const size_t onThem =
+      std::ranges::count_if(evidence.ranks, [&](const RankFacts& rank) { return named.contains(rank.host); });
+  if (onThem == ranks.size()) return describeList(hosts);
+  const bool oneHostInAll = onThem == evidence.ranks.size() && hosts.size() == 1;
+  return describeRanks(ranks) + (oneHostInAll ? "" : " on " + describeList(hosts));
+}
+
+std::string describeTrial(const Evidence& evidence, const Trial& trial) {
+  std::vector<std::string> what;
+  if (trial.spec.ranks.size() < evidence.ranks.size()) what.push_back(describeGroup(evidence, trial.spec.ranks));
+  const size_t calls = trial.spec.workload.calls.size();
+  if (evidence.replay && calls > 0 && calls < evidence.replay->calls) what.push_back(counted(calls, "call"));
+  if (what.empty() || !trial.spec.change.empty()) what.push_back(describe(trial.spec.change));
+  const bool timed = trial.busbw > 0 && !trial.incident;
+  return fmt::format("{}: {}{}", join(what, ", "), describeOutcome(trial),
+                     timed ? ", " + formatRate(trial.busbw.value_or(0)) : "");
 }
 
 }  // namespace
 
-std::string describeSystem(const Evidence& evidence) {
+std::string describeSystem(const Evidence& evidence, bool withPaths) {
   std::map<std::string, std::set<std::string>> gpusByName;
   std::set<std::string> libraries;
   for (const RankFacts& rank : evidence.ranks) {
     const Identity& identity = rank.identity;
     if (rank.hasGpu()) gpusByName[identity.gpu_name].insert(identity.gpu_uuid);
     if (identity.nccl_version == 0) continue;
-    libraries.insert(fmt::format("{} ({}{}{})", formatNcclVersion(identity.nccl_version), identity.nccl_path,
-                                 identity.nccl_reason.empty() ? "" : ", ", identity.nccl_reason));
+    const std::string reason = identity.nccl_reason.empty() ? "" : ", " + identity.nccl_reason;
+    libraries.insert(formatNcclVersion(identity.nccl_version) +
+                     (withPaths ? fmt::format(" ({}{})", identity.nccl_path, reason) : ""));
   }
   std::set<std::string> drivers;
   for (const HostFacts& host : evidence.hosts) {
@@ -139,14 +146,14 @@ std::string describeSystem(const Evidence& evidence) {
   return join(parts, ", ");
 }
 
-std::string stageLines(Stage stage, const std::string& summary, Seconds took, const Report& soFar) {
+ProgressLine stageLine(Stage stage, const std::string& summary, const Report& soFar, bool verbose) {
   const Evidence& evidence = soFar.evidence;
   const Outcome outcome = evidence.outcomeOf(stage).value_or(Outcome::NotApplicable);
-  if (stage == Stage::Preflight) return preflightLines(took, soFar);
-  if (stage == Stage::P2p) return p2pLines(outcome, summary, took, evidence);
-  if (stage == Stage::Collective) return collectiveLines(outcome, took, evidence);
-  if (stage != Stage::Init) return line(name(stage), markOf(outcome), summary, took);
-  return line("init", markOf(outcome), isFailure(outcome) ? describeIncident(evidence.trials.back()) : "", took);
+  if (stage == Stage::Preflight) return preflightLine(soFar);
+  if (stage == Stage::P2p) return p2pLine(outcome, summary, evidence, verbose);
+  if (stage == Stage::Collective) return collectiveLine(outcome, evidence, verbose);
+  if (stage != Stage::Init) return {name(stage), markOf(outcome), summary};
+  return {"init", markOf(outcome), isFailure(outcome) ? describeIncident(evidence.trials.back()) : ""};
 }
 
 std::string describeOutcome(const Trial& trial) {
@@ -157,54 +164,33 @@ std::string describeOutcome(const Trial& trial) {
   return trial.transports.empty() ? what : what + " " + via(trial);
 }
 
-std::string roundLines(std::span<const Trial> trials, const Evidence& evidence, bool first) {
-  const std::string label = !first ? "" : evidence.firstFailure() != nullptr ? "bisect" : "compare";
-  const auto row = [&](const std::string& lead, const std::string& what, const std::string& result) {
-    return fmt::format("{:<13} {:<32} {:<53} {:5.1f} s\n", lead, printable(what), printable(result),
-                       trials.front().seconds);
-  };
-  const size_t passed = std::ranges::count(trials, Outcome::Pass, &Trial::outcome);
-  if (trials.size() > (passed == trials.size() ? 1 : kMostTrialsShown)) {
-    return row(label, fmt::format("{} groups at once", trials.size()),
-               fmt::format("{} pass, {} do not", passed, trials.size() - passed));
-  }
-  std::string lines;
+std::vector<std::string> describeRound(std::span<const Trial> trials, const Evidence& evidence) {
+  std::vector<std::string> lines;
+  size_t passes = 0;
+  size_t others = 0;
   for (const Trial& trial : trials) {
-    std::vector<std::string> what;
-    if (trial.spec.ranks.size() < evidence.ranks.size()) what.push_back(describeRanks(trial.spec.ranks));
-    const size_t calls = trial.spec.workload.calls.size();
-    if (evidence.replay && calls > 0 && calls < evidence.replay->calls) what.push_back(counted(calls, "call"));
-    if (what.empty() || !trial.spec.change.empty()) what.push_back(describe(trial.spec.change));
-    lines += row(lines.empty() ? label : "", join(what, ", "), describeOutcome(trial));
+    const bool passed = trial.outcome == Outcome::Pass;
+    if (trials.size() <= kMostTrialsShown || (!passed && lines.size() < kMostTrialsShown)) {
+      lines.push_back(describeTrial(evidence, trial));
+    } else {
+      ++(passed ? passes : others);
+    }
   }
+  if (others > 0) lines.push_back(counted(others, "further group") + " did not pass");
+  if (passes > 0) lines.push_back(counted(passes, lines.empty() ? "group" : "other group") + " passed");
   return lines;
 }
 
-std::string commandRunLine(const Evidence& evidence, Seconds budgetLeft) {
-  const Trial& trial = evidence.trials.back();
-  return fmt::format("run {:<3} {}: {} ({:.0f} s; at most {:.0f} min left)\n", evidence.trials.size(),
-                     printable(describe(trial.spec.change)), printable(describeOutcome(trial)), trial.seconds,
-                     std::ceil(budgetLeft.count() / 60));
-}
-
-std::string bestSoFarLine(const SearchResult& search) {
-  std::vector<std::string> parts;
+std::string describeBestSoFar(const SearchResult& search) {
+  std::vector<std::string> suspects;
   for (const Culprit& culprit : search.culprits) {
     if (culprit.named())
-      parts.push_back("suspect " +
-                      (culprit.ranks.empty() ? describeList(culprit.hosts) : describeRanks(culprit.ranks)));
+      suspects.push_back(culprit.ranks.empty() ? describeList(culprit.hosts) : describeRanks(culprit.ranks));
   }
+  std::vector<std::string> parts;
+  if (!suspects.empty()) parts.push_back("suspect " + describeList(suspects));
   if (search.workaround) parts.push_back("run with " + describe(search.workaround->change));
-  return parts.empty() ? "" : fmt::format("{:<13} best so far: {}\n", "", printable(join(parts, "; ")));
-}
-
-std::string withdrawalLine(const Change& change) {
-  return fmt::format("{:<13} withdrawn: further runs do not bear out {}\n", "", printable(describe(change)));
-}
-
-std::string waitingLine(const std::string& what, Seconds waited, Seconds limit) {
-  return fmt::format("{:<13} no progress for {:.0f} s of the {:.0f} allowed: {}\n", "", waited.count(), limit.count(),
-                     printable(what));
+  return join(parts, "; ");
 }
 
 }  // namespace ncclprobe::report

@@ -204,7 +204,7 @@ std::string ReportFolder::writeVendorFiles(const Report& report, Extent extent, 
   write(kIssueFile, documents.at(kIssueFile));
   write(kScriptFile, scriptText(report));  // This copy keeps the real names, so that it runs here.
   write(kBundleFile, makeBundle(shared, documents));
-  return fmt::format("{}; to send{}: {}", page, shared.redacted ? " (redacted)" : "", (path_ / kBundleFile).string());
+  return fmt::format("{}\nto send{}: {}", page, shared.redacted ? " (redacted)" : "", (path_ / kBundleFile).string());
 }
 
 /// After a failed write, saves the verdict at the cost of all else, with a list of the files that are really there.

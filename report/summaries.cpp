@@ -129,7 +129,7 @@ std::string nagiosLine(const Report& report) {
   // A graph has no place to say that a figure is simulated.
   if (const auto busbw = evidence.ownBusbw(); busbw && !report.simulated)
     data += fmt::format(" busbw_gbps={:.3f}", *busbw);
-  return fmt::format("{} | {}\n", nagiosText(report.verdict.status, headline(report)), data);
+  return fmt::format("{} | {}\n", nagiosText(report.verdict.status, statusLine(report)), data);
 }
 
 std::string nagiosRefusal(std::string_view why) { return nagiosText(Status::Untested, why) + "\n"; }
@@ -165,7 +165,7 @@ std::string workaroundScript(const Report& report) {
   const Workaround& workaround = *report.verdict.workaround;
   const Change& change = workaround.change;
   std::string script =
-      comment("ncclprobe's workaround (" + name(workaround.confidence) + ") for") + comment(headline(report));
+      comment("ncclprobe's workaround (" + name(workaround.confidence) + ") for") + comment(statusLine(report));
   if (report.simulated) script += "# SIMULATED: it says nothing about any real machine.\n";
   for (const std::string& caveat : workaround.caveats) script += comment("But " + caveat);
   if (!change.settings.empty()) script += checkedExports(change.settings) + "\n";
@@ -181,7 +181,7 @@ std::string workaroundScript(const Report& report) {
 std::string scriptText(const Report& report) {
   std::string text = "#!/usr/bin/env bash\n";
   if (report.simulated) text += comment(kSimulatedLabel);
-  text += comment("Verdict: " + headline(report));
+  text += comment("Verdict: " + statusLine(report));
   const auto& reproducer = report.verdict.reproducer;
   if (!reproducer) {
     const Finding* leading = leadingFinding(report.verdict);

@@ -10,47 +10,22 @@
 #include "model/wording.hpp"
 #include "report/layout.hpp"
 #include "report/report_files.hpp"
+#include "report/rows.hpp"
 
 namespace ncclprobe::report {
 namespace {
 
-constexpr size_t kMostEvidenceLines = 4;
+constexpr size_t kScreenLines = 23;
+constexpr size_t kEvidenceLines = 2;
 constexpr size_t kMostCalls = 3;
-constexpr size_t kMostOtherFindings = 4;
-constexpr size_t kMostNotesIfHealthy = 12;
-constexpr size_t kMostFurtherFixes = 2;
+constexpr size_t kFurtherFaultsAlwaysShown = 2;
+constexpr size_t kMostNotesIfFailed = 2;
+constexpr size_t kMostNotes = 12;
 constexpr size_t kLongestCommand = 600;
-
-std::string lead(const std::string& label) { return fmt::format("  {:<16}", label); }
-
-std::string row(const std::string& label, std::string_view text, size_t mostLines = 2) {
-  return hanging(lead(label), text, mostLines);
-}
-
-/// A command is never wrapped, so that it can be pasted.
-std::string commandRow(const std::string& label, const std::string& command) {
-  return lead(label) + printable(command) + "\n";
-}
 
 /// What the user preloads already stays.
 std::string preloadCommand(const std::string& library) {
   return exportCommand({{"LD_PRELOAD", library}}) + "${LD_PRELOAD:+:$LD_PRELOAD}";
-}
-
-std::string workaroundRows(const Workaround& workaround) {
-  const Change& change = workaround.change;
-  std::string rows;
-  const auto label = [&] { return rows.empty() ? "Run now" : ""; };
-  if (!change.settings.empty()) rows += commandRow(label(), exportCommand(change.settings));
-  if (!change.per_host.empty()) rows += row(label(), describe(Change{.per_host = change.per_host}));
-  if (change.nccl_lib) rows += commandRow(label(), preloadCommand(*change.nccl_lib));
-  return rows + row("", "(" + describeProof(workaround) + ")", 3);
-}
-
-std::string listRows(const std::string& label, std::span<const std::string> texts) {
-  std::string rows;
-  for (const std::string& text : texts) rows += row(rows.empty() ? label : "", text);
-  return rows;
 }
 
 std::string describeHealthy(const Report& report) {
@@ -60,7 +35,8 @@ std::string describeHealthy(const Report& report) {
            counted(std::ranges::count(evidence.trials, Outcome::Pass, &Trial::outcome), "run");
   std::vector<std::string> passed;
   for (Stage stage : evidence.allStages()) {
-    if (evidence.outcomeOf(stage) == Outcome::Pass) passed.push_back(name(stage));
+    if (evidence.outcomeOf(stage) == Outcome::Pass)
+      passed.push_back(stage == Stage::Collective && evidence.replay ? "replay" : name(stage));
   }
   if (passed.empty() && evidence.logs && evidence.logs->timeline.finish && report.jobs.empty()) {
     return fmt::format("{}, and nothing in this input points to a fault",
@@ -71,38 +47,83 @@ std::string describeHealthy(const Report& report) {
   return fmt::format("{} passed on {}", describeList(passed), counted(evidence.ranks.size(), "rank"));
 }
 
-std::string jobsRow(const std::vector<JobSummary>& jobs) {
+std::string headlineWith(const Report& report, std::string_view suspect) {
+  const Finding* leading = leadingFinding(report.verdict);
+  std::vector<std::string> marks;
+  if (report.simulated) marks.emplace_back("simulated");
+  if (leading != nullptr && !leading->untested)
+    marks.emplace_back(leading->confidence == Confidence::Suspect ? suspect : name(leading->confidence));
+  return fmt::format("{}{}: {}", boost::to_upper_copy(name(report.verdict.status)),
+                     marks.empty() ? "" : " (" + join(marks, ", ") + ")",
+                     leading != nullptr ? leading->title : describeHealthy(report));
+}
+
+std::string paintedHeadline(const Report& report, const Screen& screen) {
+  constexpr std::array kInks{Ink::Good, Ink::Warning, Ink::Bad, Ink::Warning};
+  const std::string text = hanging("", headline(report), screen.verbose ? SIZE_MAX : 4, screen.width);
+  const size_t status = name(report.verdict.status).size();
+  return screen.paint(kInks.at(exitCode(report.verdict.status)), text.substr(0, status)) +
+         screen.paint(Ink::Bold, text.substr(status));
+}
+
+void addWhy(Rows& rows, const Finding& finding, bool verbose) {
+  std::vector<std::string> lines;
+  if (finding.cause) lines.push_back(fmt::format("{} ({})", finding.cause->text, describe(finding.cause->confidence)));
+  const size_t most = lines.size() + kEvidenceLines;
+  for (const std::string& line : finding.evidence) {
+    const bool hexValues = contains(line, "(0x");
+    if (verbose || (lines.size() < most && !hexValues && line != finding.title)) lines.push_back(line);
+  }
+  for (const std::string& line : lines) rows.add(&line == lines.data() ? "Why" : "", line);
+}
+
+void addReproducer(Rows& rows, const Reproducer& reproducer, bool verbose) {
+  const std::vector<std::string>& calls = reproducer.calls;
+  for (const std::string& call : firstOf(calls, kMostCalls)) rows.add(&call == calls.data() ? "Fails at" : "", call, 2);
+  if (calls.size() > kMostCalls) rows.add("", fmt::format("and {} more", calls.size() - kMostCalls));
+  if (!verbose) return;
+  if (reproducer.command.size() > kLongestCommand) {
+    rows.add("Reproduce", fmt::format("run the report's {}", kScriptFile));
+  } else {
+    rows.addCommand("Reproduce", reproducer.command);
+  }
+  if (!reproducer.where.empty()) rows.add("", reproducer.where);
+}
+
+void addJobs(Rows& rows, const std::vector<JobSummary>& jobs) {
   std::map<std::string, int> counts;
   for (const JobSummary& job : jobs) ++counts[job.restarted ? "restarted" : name(job.status)];
-  std::vector<std::string> parts;
-  parts.reserve(counts.size());
-  for (const auto& [what, count] : counts) parts.push_back(fmt::format("{} {}", count, what));
-  return jobs.empty() ? "" : row("Jobs", "judged separately: " + join(parts, ", "));
+  const auto parts = describeEach(counts, [](const auto& one) { return fmt::format("{} {}", one.second, one.first); });
+  if (!jobs.empty()) rows.add("Jobs", "judged separately: " + join(parts, ", "));
 }
 
-std::string titleRow(const std::string& label, const Finding& finding) {
-  return row(label, fmt::format("{} [{}]", finding.title, finding.id));
-}
-
-/// Further errors come with their fix, because mending the first alone will not help. Warnings and notes each have room
-/// of their own, so that neither crowds out the other.
-std::string otherFindingRows(const Verdict& verdict, const Finding* leading) {
-  std::string rows;
-  std::map<Severity, size_t> seen;
+/// Shows as many as fit in `room` lines, and names the rest. Further faults come with their fix, because mending the
+/// first alone will not help. A pass always shows its notes, since they say what it did not cover.
+void addOtherFindings(Rows& rows, const Verdict& verdict, size_t room, bool verbose) {
+  const Finding* leading = leadingFinding(verdict);
+  const auto lines = [](const Rows& some) { return static_cast<size_t>(std::ranges::count(some.text(), '\n')); };
+  size_t faults = 0;
+  size_t notes = 0;
   std::vector<std::string> rest;
-  const size_t mostNotes = verdict.status == Status::Healthy ? kMostNotesIfHealthy : kMostOtherFindings;
   for (const Finding& finding : verdict.findings) {
-    if (&finding == leading) continue;
+    // The leading finding's cause has been shown under "Why".
+    const bool isCause = leading != nullptr && leading->cause && leading->cause->text == finding.title;
+    if (&finding == leading || (isCause && !verbose)) continue;
     const bool note = finding.severity == Severity::Info;
-    const size_t number = ++seen[finding.severity];
-    if (number > (note ? mostNotes : kMostOtherFindings)) {
-      if (std::ranges::count(rest, finding.id) == 0) rest.push_back(finding.id);
-      continue;
+    const bool fault = isFurtherFault(finding, leading);
+    Rows more = rows;
+    more.add(note ? "Note" : "Also", fmt::format("{}{} [{}]", finding.title,
+                                                 note ? "" : " (" + describe(finding.confidence) + ")", finding.id));
+    if (fault) more.add("  Fix", finding.fix, 2);
+    const bool tooManyNotes = note && ++notes > (verdict.status == Status::Failed ? kMostNotesIfFailed : kMostNotes);
+    const bool fits = lines(more) <= room || verdict.status == Status::Healthy;
+    if (verbose || (fault && ++faults <= kFurtherFaultsAlwaysShown) || (fits && !tooManyNotes)) {
+      rows = std::move(more);
+    } else if (std::ranges::count(rest, finding.id) == 0) {
+      rest.push_back(finding.id);
     }
-    rows += titleRow(note ? "Note" : fmt::format("Also ({})", name(finding.confidence)), finding);
-    if (isFurtherFault(finding, leading) && number <= kMostFurtherFixes) rows += row("  Fix", finding.fix);
   }
-  return rest.empty() ? rows : rows + row("", fmt::format("--json has more: {}", describeList(rest, 8)));
+  if (!rest.empty()) rows.add("", "--verbose has more: " + describeList(rest, 8));
 }
 
 }  // namespace
@@ -135,49 +156,42 @@ std::string workaroundText(const Change& change) {
   return join(lines, "\n");
 }
 
-std::string locationLine(const std::string& location) { return commandRow("Report", location); }
-
-std::string headline(const Report& report) {
-  const Finding* leading = leadingFinding(report.verdict);
-  std::vector<std::string> marks;
-  if (report.simulated) marks.emplace_back("simulated");
-  if (leading != nullptr && !leading->untested) marks.push_back(name(leading->confidence));
-  return fmt::format("{}{}: {}", boost::to_upper_copy(name(report.verdict.status)),
-                     marks.empty() ? "" : " (" + join(marks, ", ") + ")",
-                     leading != nullptr ? leading->title : describeHealthy(report));
+std::string locationRow(const std::string& location, const Screen& screen) {
+  Rows rows(screen);
+  for (const std::string& line : split(location, '\n')) rows.addVerbatim(rows.text().empty() ? "Report" : "", line);
+  return rows.text();
 }
 
-std::string verdictText(const Report& report, const std::string& location) {
+std::string headline(const Report& report) { return headlineWith(report, "cause only suspected"); }
+
+std::string statusLine(const Report& report) { return headlineWith(report, name(Confidence::Suspect)); }
+
+std::string verdictText(const Report& report, const std::string& location, const Screen& screen) {
+  constexpr size_t kLinesAtTheEnd = 4;
   const Verdict& verdict = report.verdict;
   const Finding* leading = leadingFinding(verdict);
-  std::string text = hanging("", headline(report), 3);
+  const std::string top = paintedHeadline(report, screen);
+  Rows rows(screen);
+  for (const Action& action : verdict.actions) {
+    const bool best = &action == verdict.actions.data();
+    rows.addAction(best ? "Run now" : "Or", action, best);
+  }
   if (leading != nullptr) {
-    text += listRows("Evidence", firstOf(leading->evidence, kMostEvidenceLines));
+    if (!leading->settle.empty()) rows.addCommand("Next", leading->settle);
+    rows.add("Fix", leading->fix, 4);
+    // A workaround carries the caveat itself.
+    if (!verdict.workaround && !leading->caveat.empty()) rows.add("But", leading->caveat);
     if (!leading->nodes.empty())
-      text += row(leading->nodes.size() > 1 ? "Nodes" : "Node", describeList(leading->nodes, 8));
-    if (leading->cause) text += row(fmt::format("Cause ({})", name(leading->cause->confidence)), leading->cause->text);
+      rows.add(leading->nodes.size() > 1 ? "Nodes" : "Node", describeList(leading->nodes, 8));
+    addWhy(rows, *leading, screen.verbose);
   }
-  if (verdict.workaround) {
-    text += workaroundRows(*verdict.workaround);
-    for (const std::string& caveat : verdict.workaround->caveats) text += row("But", caveat);
-  } else if (leading != nullptr && !leading->caveat.empty()) {
-    text += row("Mind", leading->caveat);
-  }
-  if (leading != nullptr) text += row("Fix", fmt::format("{} [{}]", leading->fix, leading->id), 3);
-  if (leading != nullptr && !leading->settle.empty()) text += commandRow("To settle it", leading->settle);
-  if (verdict.reproducer) {
-    const std::vector<std::string>& calls = verdict.reproducer->calls;
-    text += listRows("Failing calls", firstOf(calls, kMostCalls));
-    if (calls.size() > kMostCalls) text += row("", fmt::format("and {} more", calls.size() - kMostCalls));
-    const std::string& command = verdict.reproducer->command;
-    text += commandRow("Reproduce",
-                       command.size() > kLongestCommand ? fmt::format("run the report's {}", kScriptFile) : command);
-    if (!verdict.reproducer->where.empty()) text += row("", verdict.reproducer->where);
-  }
-  text += jobsRow(report.jobs);
-  text += otherFindingRows(verdict, leading);
-  if (!location.empty()) text += locationLine(location);
-  return text;
+  if (verdict.reproducer) addReproducer(rows, *verdict.reproducer, screen.verbose);
+  addJobs(rows, report.jobs);
+  addOtherFindings(rows, verdict,
+                   kScreenLines - kLinesAtTheEnd - std::min<size_t>(std::ranges::count(top, '\n'), kLinesAtTheEnd),
+                   screen.verbose);
+  if (leading != nullptr) rows.addCommand("More", "ncclprobe explain " + shellQuote(leading->id));
+  return top + rows.text() + locationRow(location, screen);
 }
 
 }  // namespace ncclprobe::report

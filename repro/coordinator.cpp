@@ -93,7 +93,7 @@ class Probe : public Experiments {
 
   std::vector<Trial> run(const std::vector<TrialSpec>& specs) override {
     std::vector<Trial> trials = context_.trials.runRound(specs);
-    onStatus_(observer_.roundEnded(trials, evidence_));
+    onStatus_(observer_.roundEnded(trials, evidence_, context_.probe.pool().budgetLeft()));
     return trials;
   }
 

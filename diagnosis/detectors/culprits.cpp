@@ -5,6 +5,7 @@
 
 #include "diagnosis/detector.hpp"
 #include "diagnosis/failure.hpp"
+#include "diagnosis/link_faults.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -31,18 +32,34 @@ std::string describeCondition(const Evidence& evidence, const Culprit& culprit) 
 }
 
 /// Leaving the culprits out is a workaround too, so it says how that went.
-std::optional<std::string> describePassingRest(const Evidence& evidence, const SearchResult& search) {
-  const auto passed =
-      std::ranges::find_if(search.remainders, [](const Remainder& rest) { return !rest.trial.incident; });
-  if (passed == search.remainders.end()) return std::nullopt;
-  const Trial& trial = passed->trial;
+std::optional<std::string> describePassingRest(const Evidence& evidence) {
+  const Trial* trial = passWithoutCulprits(evidence);
+  if (trial == nullptr) return std::nullopt;
   std::vector<int> out;
   for (const RankFacts& rank : evidence.ranks) {
-    if (!std::ranges::binary_search(trial.spec.ranks, rank.rank)) out.push_back(rank.rank);
+    if (!std::ranges::binary_search(trial->spec.ranks, rank.rank)) out.push_back(rank.rank);
   }
-  const bool timed = trial.busbw && trial.spec.ranks.size() > 1 && ranksSharingGpus(evidence.ranks).empty();
+  const bool timed = trial->busbw && trial->spec.ranks.size() > 1 && ranksSharingGpus(evidence.ranks).empty();
   return fmt::format("without {}, the rest passed{}", describeRanks(out),
-                     timed ? fmt::format(" at {:.2f} GB/s", trial.busbw.value_or(0)) : "");
+                     timed ? " at " + formatRate(trial->busbw.value_or(0)) : "");
+}
+
+std::string nameOfCulprit(const Culprit& culprit) {
+  if (culprit.kind == CulpritKind::Host) return culprit.hosts.front();
+  return culprit.kind == CulpritKind::Gpu ? describeRanks(culprit.ranks) : "these";
+}
+
+/// The setting that cures the failure shows which path of the culprit is bad. It gives nothing where the cause's own
+/// fix fits.
+std::string repairOf(const Evidence& evidence, const Culprit& culprit) {
+  if (culprit.confidence != Confidence::Proven)
+    return "this is not proven, so replace nothing yet: run again with more GPUs or hosts, or a larger --budget";
+  if (culprit.usual_busbw > 0 || culprit.hosts.size() != 1 || curedAs(evidence, "ib-transport-broken") == nullptr)
+    return {};
+  return fmt::format(
+      "it fails only over InfiniBand or RoCE, so check the network cards of {}, their cables and their switch ports "
+      "(ibstat, dmesg)",
+      culprit.hosts.front());
 }
 
 Candidate blameCulprit(const Evidence& evidence, const Culprit& culprit) {
@@ -58,25 +75,28 @@ Candidate blameCulprit(const Evidence& evidence, const Culprit& culprit) {
                     .hosts = culprit.hosts,
                     .links = culprit.links,
                     .basis = Basis::Subsets};
+  const std::string who = nameOfCulprit(culprit);
   if (slow) {
-    finding.evidence.push_back(fmt::format("{:.2f} GB/s at best in {}, against {:.2f} GB/s for like groups without it",
-                                           culprit.busbw, counted(culprit.with.runs, "run"), culprit.usual_busbw));
+    finding.evidence.push_back(fmt::format("groups with {} reached at most {} in {}, and other groups of that size {}",
+                                           who, formatRate(culprit.busbw), counted(culprit.with.runs, "run"),
+                                           formatRate(culprit.usual_busbw)));
   } else if (culprit.with.runs > 0) {
-    finding.evidence.push_back(fmt::format(
-        "with it, a group failed {} of {}; with another in its place, 0 of {} (odds of luck: under {:.1f}%)",
-        culprit.with.failures, counted(culprit.with.runs, "run"), culprit.without.runs, 100 * culprit.luck + 0.05));
+    finding.evidence.push_back(
+        fmt::format("with {}, {}; with another {} instead, {} (the odds of that by luck are under {:.1f}%)", who,
+                    describeFailures(culprit.with), culprit.ranks.empty() && culprit.links.empty() ? "host" : "GPU",
+                    describeFailures({culprit.without.runs, 0}), 100 * culprit.luck + 0.05));
   }
-  if (culprit.partners > 0) {
-    finding.evidence.push_back(fmt::format("it {} with {}; each {} without it", slow ? "was slow" : "failed",
-                                           counted(culprit.partners, "partner"), slow ? "was fast" : "passed"));
-  }
-  if (culprit.confidence != Confidence::Proven)
-    finding.fix = "this is not proven, so replace nothing yet: run again with more GPUs or hosts, or a larger --budget";
   if (culprit.transport_changed)
     finding.evidence.emplace_back("but the groups that passed used other transports, so they do not settle it");
+  if (culprit.partners > 0) {
+    finding.evidence.push_back(fmt::format("NCCL {} with {}, each of which {} without {}", slow ? "was slow" : "failed",
+                                           counted(culprit.partners, "different partner"), slow ? "was fast" : "passed",
+                                           who));
+  }
+  finding.fix = repairOf(evidence, culprit);
+  if (slow) return finding;
   if (culprit.fewest_ranks > 2)
     finding.evidence.push_back(fmt::format("no group of fewer than {} ranks was seen to fail", culprit.fewest_ranks));
-  if (slow) return finding;
   for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
   return finding;
 }
@@ -92,13 +112,12 @@ CauseId causeOf(const Culprit& culprit) {
 Candidates namedCulprits(const Evidence& evidence) {
   Candidates findings;
   if (!evidence.search) return findings;
-  const auto rest = describePassingRest(evidence, *evidence.search);
+  const auto rest = describePassingRest(evidence);
   for (const Culprit& culprit : evidence.search->culprits) {
     if (!culprit.named()) continue;
     Candidate& finding = findings.emplace_back(blameCulprit(evidence, culprit));
     finding.id = causeOf(culprit);
-    if (rest && culprit.usual_busbw <= 0 && !finding.evidence.empty())
-      finding.evidence.insert(finding.evidence.begin() + 1, *rest);
+    if (rest && culprit.usual_busbw <= 0) finding.evidence.push_back(*rest);
     if (culprit.usual_busbw > 0 && culprit.kind != CulpritKind::Host)
       finding.scope = culprit.kind == CulpritKind::Gpu ? Scope::Gpu : Scope::Link;
   }
@@ -121,7 +140,7 @@ bool failureHasCulprit(const Evidence& evidence) {
 
 /// Whatever still fails without the culprits is a fault of its own.
 Candidates restFails(const Evidence& evidence) {
-  if (!evidence.search || !failureHasCulprit(evidence)) return {};
+  if (!evidence.search || !(failureHasCulprit(evidence) || usedCopyFailed(evidence))) return {};
   const std::vector<Remainder>& remainders = evidence.search->remainders;
   const auto rest =
       std::ranges::find_if(remainders, [](const Remainder& one) { return one.trial.incident.has_value(); });
@@ -133,7 +152,7 @@ Candidates restFails(const Evidence& evidence) {
       .scope = Scope::Fabric,
       .title = fmt::format("the rest fails too: {} on {}", describeSymptom(incident), describeRanks(ranks)),
       .evidence = describeFailure(incident, &rest->trial),
-      .settle = fmt::format("the same command with --ranks {}", formatRanges(ranks)),
+      .settle = fmt::format("ncclprobe ... --ranks {}  # launched as before", formatRanges(ranks)),
       .basis = Basis::Outcome};
   finding.fix = "leaving the culprits out is not enough; search the rest with --ranks " + formatRanges(ranks);
   if (const auto& cure = rest->workaround) {
@@ -209,7 +228,8 @@ Candidates groupFails(const Evidence& evidence) {
            .title = fmt::format("all ranks together passed, but {} on {} alone", describeSymptom(*failed->incident),
                                 describeRanks(failed->spec.ranks)),
            .evidence = describeFailure(*failed->incident, &*failed),
-           .settle = fmt::format("the same command with --ranks {} --repeat 10", formatRanges(failed->spec.ranks))}};
+           .settle = fmt::format("ncclprobe ... --ranks {} --repeat 10  # launched as before",
+                                 formatRanges(failed->spec.ranks))}};
 }
 
 }  // namespace

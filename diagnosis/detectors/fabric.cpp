@@ -136,12 +136,12 @@ std::vector<std::string> evidenceOf(const Evidence& evidence, const FabricResult
       return card.nic.host == group.hosts.front() && card.outcome == Outcome::Pass;
     });
     lines.push_back(fmt::format(
-        "the fault shows with {}{}{}", counted(fault.partners, "partner"),
-        fault.witnesses == fault.partners ? ", which work with others"
-                                          : fmt::format(", of which {} work with others", fault.witnesses),
+        "it was seen with {} of other hosts, {} with other cards{}", counted(fault.partners, "card"),
+        fault.witnesses == fault.partners ? fault.partners == 1 ? "which works" : "which all work"
+                                          : fmt::format("of which {} work", fault.witnesses),
         others > 0 ? fmt::format("; {} of {} passed", counted(others, "other card"), group.hosts.front()) : ""));
   }
-  if (endIsUnknown(group)) lines.emplace_back("with two hosts, it cannot be told which end is at fault");
+  if (endIsUnknown(group)) lines.emplace_back("two hosts are too few to tell which end is at fault");
   if (fault.extent == Extent::Path && result.faults_left_out > 0)
     lines.push_back(counted(result.faults_left_out, "further bad path") + " went uncounted");
   if (fault.spare) lines.emplace_back("NCCL may not use these cards in this way");
@@ -162,11 +162,9 @@ void addTrials(const Evidence& evidence, Candidate& finding) {
     const std::vector<std::string> kept = evidence.hostsOf(rest.trial.spec.ranks);
     std::vector<std::string> out = evidence.hostsOf(failure->spec.ranks);
     std::erase_if(out, [&](const std::string& host) { return std::ranges::count(kept, host) > 0; });
-    if (!finding.hosts.empty()) finding.fix = fmt::format("leave {} out for now; {}", describeList(out), finding.fix);
     const bool timed = rest.trial.busbw && ranksSharingGpus(evidence.ranks).empty();
-    finding.evidence.insert(finding.evidence.begin() + 1,
-                            fmt::format("without {}, NCCL passed{}", describeList(out),
-                                        timed ? fmt::format(" at {:.2f} GB/s", rest.trial.busbw.value_or(0)) : ""));
+    finding.evidence.push_back(fmt::format("without {}, NCCL passed{}", describeList(out),
+                                           timed ? " at " + formatRate(rest.trial.busbw.value_or(0)) : ""));
   }
   for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
 }
@@ -229,7 +227,7 @@ Candidates coverageOfFabric(const Evidence& evidence, const FabricResult& result
   const size_t pairs = pairsAmong(evidence.hosts.size());
   if (!result.not_tested.empty()) {
     if (evidence.firstFailure() != nullptr) return {};  // The progress line has said so, and nothing passed.
-    Candidate& finding = notes.emplace_back(note("the network was not tested below NCCL: " + result.not_tested));
+    Candidate& finding = notes.emplace_back(note("the network cards were not tested directly: " + result.not_tested));
     finding.untested = evidence.plan && evidence.plan->onlyFabric();
     if (finding.untested) {
       finding.severity = Severity::Warning;

@@ -30,15 +30,18 @@ std::string describeLinkFault(const LinkFault& fault) {
   const LinkResult& first = *fault.links.front();
   std::string how = first.note;
   if (fault.kind == Outcome::Slow) {
-    how = fmt::format("measured alone: {:.1f} GB/s, but {}", first.bestGbps(),
+    how = fmt::format("measured alone, {:.1f} GB/s, but {}", first.bestGbps(),
                       how.empty() ? fmt::format("{:.1f} GB/s through the host", first.staged_gbps) : how);
   } else if (!first.wrong.empty()) {
-    how = fmt::format("{} of {}: {}", name(first.wrong[0].method), formatSize(first.wrong[0].bytes),
+    how = fmt::format("a copy of {} ({}) had {}", formatSize(first.wrong[0].bytes), name(first.wrong[0].method),
                       describe(first.wrong[0].mismatch.value_or(Mismatch{})));
   }
   if (first.intermittent) how += "; it passed when tested again";
-  return fmt::format("{} of {} {} on {}; {}->{}, {}", fault.links.size(), counted(fault.tested, "link"),
-                     fault.kind == Outcome::Slow ? "are slow" : "fail", fault.host, first.link[0], first.link[1], how);
+  const char* verb = fault.links.size() == 1       ? fault.kind == Outcome::Slow ? "is slow" : "fails"
+                     : fault.kind == Outcome::Slow ? "are slow"
+                                                   : "fail";
+  return fmt::format("{} of {} {} on {}; on {}->{}, {}", fault.links.size(), counted(fault.tested, "link"), verb,
+                     fault.host, first.link[0], first.link[1], how);
 }
 
 /// Gives nothing where the cause's own fix fits. Only wrong or slow data over PCIe is a reason to visit the BIOS.
@@ -48,7 +51,11 @@ std::string fixFor(const Evidence& evidence, const LinkFault& fault) {
   if (!fault.proven) return "look for Xid lines in dmesg, and run again with --stages p2p --repeat 20";
   if (fault.only_nvlink) return "look for Xid lines in dmesg, and at nvidia-smi nvlink -s and -e; then reset the GPUs";
   if (fault.scope == Scope::Gpu)
-    return "leave that GPU out; look for Xid lines in dmesg, and at its PCIe link in sudo lspci -vv";
+    return "look for that GPU's Xid lines in dmesg, and at its PCIe link in sudo lspci -vv; then reseat or replace it";
+  if (fault.isolated) {
+    return "links like it work, so check only the path between these GPUs: their Xid lines in dmesg, and their slots, "
+           "risers and PCIe switch in sudo lspci -vv";
+  }
   if (fault.kind == Outcome::Hang || fault.kind == Outcome::Error)
     return "look for Xid lines and IOMMU faults in dmesg; if it still fails, try another driver";
   for (const TestedHost& tested : slow ? testedHosts(evidence) : std::vector<TestedHost>{}) {
@@ -110,13 +117,23 @@ Candidates p2pBroken(const Evidence& evidence) {
   for (const std::vector<LinkFault>& faults : likeFaults(evidence, false)) {
     Candidate& finding = findings.emplace_back(aboutLinks(evidence, faults));
     const bool affectsNccl = faults.front().affectsNccl();
-    if (collectivesPassed(evidence) || !affectsNccl) finding.severity = Severity::Warning;
-    if (collectivesPassed(evidence)) finding.evidence.emplace_back("NCCL's collectives passed all the same");
-    if (findings.size() > 1) continue;
-    finding.caveat = fmt::format(
-        "NCCL's settings repair NCCL only: peer copies outside it (PyTorch's, vLLM's own allreduce) still {}",
-        faults.front().kind == Outcome::Corrupt ? "lose data" : problemOf(faults.front()));
-    if (affectsNccl) addFailureAndCure(finding, evidence);
+    const bool wrongData = faults.front().kind == Outcome::Corrupt;
+    if (!affectsNccl || (collectivesPassed(evidence) && !(wrongData && usedCopyWasWrong(evidence))))
+      finding.severity = Severity::Warning;
+    if (collectivesPassed(evidence)) {
+      finding.evidence.emplace_back(
+          affectsNccl ? "NCCL's collectives passed, but other collectives or groups may use these links"
+                      : "NCCL's collectives passed all the same");
+    }
+    if (findings.size() == 1) {
+      finding.caveat = fmt::format("{}peer copies outside NCCL (PyTorch's, vLLM's own allreduce) still {}",
+                                   workaroundOf(evidence) != nullptr ? "this helps only NCCL: " : "",
+                                   wrongData ? "lose data" : problemOf(faults.front()));
+      if (affectsNccl) addFailureAndCure(finding, evidence);
+    }
+    const std::vector<CopyResult>& wrong = faults.front().links.front()->wrong;
+    if (!wrong.empty() && wrong.front().mismatch)
+      finding.evidence.push_back("in the peer copy, " + describeFirstWrong(*wrong.front().mismatch));
   }
   return findings;
 }
@@ -246,9 +263,24 @@ Candidates p2pUnavailable(const Evidence& evidence) {
   return findings;
 }
 
+/// An IOMMU treats all links alike, but ACS is set on each bridge.
+bool onlyItsGpusHaveAcs(const LinkFault& fault, const TestedHost& tested) {
+  std::set<int> ends;
+  for (const LinkResult* link : fault.links) ends.insert(link->link.begin(), link->link.end());
+  bool found = false;
+  for (const RankFacts* rank : tested.ranks) {
+    if (tested.host.findPci(rank->identity.pci) == nullptr ||
+        obstaclesAbove(tested.host, {rank->identity.pci}).redirecting.empty())
+      continue;
+    if (!ends.contains(rank->rank)) return false;
+    found = true;
+  }
+  return found;
+}
+
 /// Whether ACS or the IOMMU could be behind the fault. A hang or an error points there only if one of them is seen.
 bool pointsToPcie(const LinkFault& fault, const TestedHost& tested) {
-  if (fault.only_nvlink || !fault.proven) return false;
+  if (fault.only_nvlink || !fault.proven || (fault.isolated && !onlyItsGpusHaveAcs(fault, tested))) return false;
   if (fault.kind == Outcome::Slow) return fault.affectsNccl();
   return fault.kind == Outcome::Corrupt || obstaclesAbove(tested.host, gpuAddresses(tested)).found();
 }
@@ -270,7 +302,8 @@ MaybeCandidate peerSymptom(const Evidence& evidence) {
     symptom.hosts.assign(struck.begin(), struck.end());
     return symptom;
   }
-  if (broken || curedAs(evidence, "p2p-transport-broken") == nullptr) return {};
+  if (broken || curedAs(evidence, "p2p-transport-broken") == nullptr || transportWorksWithoutCulprits(evidence))
+    return {};
   return Candidate{.id = "p2p-transport-broken"_cause};
 }
 

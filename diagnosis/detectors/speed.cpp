@@ -135,7 +135,7 @@ Candidates belowRating(const Evidence& evidence) {
   if (example == nullptr) return {};
   const Trial& trial = *example->best;
   Candidate finding =
-      warning(fmt::format("NCCL reaches {:.2f} GB/s on hardware that is rated for {:.0f}", trial.busbw.value_or(0),
+      warning(fmt::format("NCCL reaches {:.2f} GB/s on hardware that is rated for {:.0f} GB/s", trial.busbw.value_or(0),
                           example->rated),
               {fmt::format("{} at {}, via {}", describeRanks(trial.spec.ranks),
                            formatSize(trial.spec.workload.sizes().back()), describeList(trial.transports)),
@@ -156,8 +156,8 @@ Candidates slowGroups(const Evidence& evidence) {
          .scope = Scope::Fabric,
          .title = fmt::format("NCCL is slow on {}, and no experiment singled out a part", describeRanks(culprit.ranks)),
          .fix = "run them again beside more GPUs or hosts that are known to be fast",
-         .evidence = {fmt::format("{:.2f} GB/s at best, against {:.2f} GB/s for like groups", culprit.busbw,
-                                  culprit.usual_busbw)},
+         .evidence = {fmt::format("they reached at most {}, and other groups of that size {}",
+                                  formatRate(culprit.busbw), formatRate(culprit.usual_busbw))},
          .ranks = culprit.ranks,
          .basis = Basis::Subsets});
   }
@@ -192,7 +192,7 @@ Candidates belowFloor(const Evidence& evidence) {
   const auto slow = std::ranges::find(evidence.trials, Outcome::Slow, &Trial::outcome);
   if (slow == evidence.trials.end()) return {};
   return {warning(
-      fmt::format("the bus bandwidth is {:.2f} GB/s, below the floor of {:g}", slow->busbw.value_or(0),
+      fmt::format("the bus bandwidth is {:.2f} GB/s, below --min-busbw {:g}", slow->busbw.value_or(0),
                   evidence.plan->min_busbw),
       {fmt::format("at {}, via {}", formatSize(slow->spec.workload.sizes().back()), describeList(slow->transports))})};
 }

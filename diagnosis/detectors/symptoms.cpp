@@ -141,7 +141,14 @@ Candidates unexplained(const Evidence& evidence) {
     finding.title += " on " + describeRanks(failed);
   }
   if (evidence.search && evidence.search->finished && !neverCameBack(evidence))
-    finding.title += ", and no setting cures it";
+    finding.title += ", and no setting that was tried cures it";
+  if (evidence.plan && evidence.plan->bisect && evidence.early_end) {
+    finding.fix = evidence.early_end->reason == Interruption::Budget
+                      ? "run it again with a larger --budget, so that the search for the cause can finish"
+                      : "run it again, and let the search for the cause finish";
+  } else if (evidence.plan && !evidence.plan->bisect) {
+    finding.fix = "run it again without --no-bisect, to search for the cause";
+  }
   return {finding};
 }
 

@@ -38,6 +38,7 @@ Candidates curedBySwitches(const Evidence& evidence) {
   for (const std::string& switchName : cure == nullptr ? std::vector<std::string>{} : cure->switches) {
     const knowledge::Switch* row = knowledge::findSwitch(switchName);
     if (row == nullptr || !row->means || std::ranges::count(found, row->means, &Candidate::id) > 0) continue;
+    if (!row->switches_off.empty() && transportWorksWithoutCulprits(evidence)) continue;
     Candidate& candidate = found.emplace_back(cureOf(evidence, *cure, row->switches_off));
     candidate.id = row->means;
     if (!row->switches_off.empty() && !seenToFailWith(evidence, *row)) {
@@ -52,7 +53,7 @@ Candidates curedBySwitches(const Evidence& evidence) {
     candidate.ruled_out_by = {"p2p-broken"};
     if (evidence.outcomeOf(Stage::P2p) == Outcome::Pass) candidate.evidence.emplace_back("raw peer copies passed");
     candidate.caveat =
-        "this repairs NCCL only: if P2P itself is broken, peer copies outside NCCL (PyTorch's, vLLM's own allreduce) "
+        "this helps only NCCL: if P2P itself is broken, peer copies outside NCCL (PyTorch's, vLLM's own allreduce) "
         "still lose data";
   }
   return found;

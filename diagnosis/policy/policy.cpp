@@ -153,6 +153,17 @@ std::vector<std::string> nodesToExclude(const Report& report) {
   return {nodes.begin(), nodes.end()};
 }
 
+bool isWorthLeavingOut(const Report& report, const Finding& finding, const std::string& host) {
+  return standsOut(report, finding, host, ranksByHost(report.evidence.ranks).size());
+}
+
+std::vector<std::string> nodesOf(const Evidence& evidence, const std::vector<std::string>& hosts) {
+  std::set<std::string> nodes;
+  for (const std::string& host : hosts) nodes.merge(nodesOn(evidence, {}, host));
+  if (!std::ranges::all_of(nodes, isNodeName)) return {};
+  return {nodes.begin(), nodes.end()};
+}
+
 const Finding* findingToDrainFor(const Report& report, const std::string& host, Seconds bootGrace) {
   const std::string own = hostCalled(report.evidence, host);
   if (report.verdict.status != Status::Failed) return nullptr;

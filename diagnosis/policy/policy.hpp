@@ -13,6 +13,11 @@ Report combineReports(std::vector<Report> reports);
 /// unless their drivers report it.
 std::vector<std::string> nodesToExclude(const Report& report);
 
+/// Whether the finding is a reason to run without this one of its hosts.
+bool isWorthLeavingOut(const Report& report, const Finding& finding, const std::string& host);
+/// Gives the scheduler's names for these hosts, or nothing if one of them has none that a scheduler would take.
+std::vector<std::string> nodesOf(const Evidence& evidence, const std::vector<std::string>& hosts);
+
 /// Slurm starts a node's checks without waiting for the driver's services, which can take minutes to come up.
 inline constexpr Seconds kBootGrace{600};
 

@@ -5,6 +5,7 @@
 
 #include "diagnosis/fabric_faults.hpp"
 #include "diagnosis/failure.hpp"
+#include "diagnosis/link_faults.hpp"
 #include "diagnosis/setting_differences.hpp"
 #include "model/topology.hpp"
 #include "repro/replay/shrink.hpp"
@@ -181,13 +182,36 @@ class Search {
   }
 
   Trial findFewestRanks(const Trial& failure) {
-    if (explainedWithoutSubsets()) return likelyPair(failure);
+    if (explainedWithoutSubsets()) {
+      runWithoutBadCopies(failure);
+      return likelyPair(failure);
+    }
     const Step& at = failure.incident->at;
     const bool beforeSplits = at.activity <= Activity::Init && at.operation == 0;
     const bool compare = beforeSplits || !failure.spec.workload.script ||
                          (failure.spec.ranks.size() == known_.ranks.size() && subsetsCompare(failure.spec));
     result_.subsets_skipped = !compare;
     return compare ? findCulpritsOf(failure) : failure;
+  }
+
+  /// Where raw copies fail on only some GPUs or hosts, leaving those out is a better workaround than a setting.
+  void runWithoutBadCopies(const Trial& failure) {
+    if (!isSteady(result_) || failure.spec.workload.script) return;
+    const bool severalHosts = known_.hostsOf(failure.spec.ranks).size() > 1;
+    TrialSpec spec = failure.spec;
+    spec.purpose = Purpose::Subset;
+    for (const diagnosis::LinkFault& fault : diagnosis::linkFaults(known_)) {
+      if (!isFailure(fault.kind) || !fault.affectsNccl()) continue;
+      if (!fault.proven || (!severalHosts && fault.scope != Scope::Gpu)) return;
+      std::erase_if(spec.ranks, [&](int rank) {
+        return severalHosts ? findRank(known_.ranks, rank)->host == fault.host
+                            : std::ranges::count(fault.ranks, rank) > 0;
+      });
+    }
+    if (spec.ranks.size() < 2 || spec.ranks == failure.spec.ranks) return;
+    const Trial rest = run_({spec}).front();
+    if (rest.outcome != Outcome::NotApplicable) result_.remainders = {{rest}};
+    publish();
   }
 
   /// Runs the pair that the evidence points to. Returns that trial if it fails alike, and otherwise `failure`.

@@ -54,6 +54,7 @@ class WorkerPool {
 
   WorkerPool(Router& router, const Deadlines& deadlines, Instant budgetEnd, WaitListener onWait);
 
+  [[nodiscard]] Seconds budgetLeft() const { return budgetEnd_ - now(); }
   /// Waits until every rank of the launch has reported.
   std::vector<RankInfo> awaitRanks();
   /// A spare that cannot be started has died. Any other such worker ends the run.

@@ -17,6 +17,7 @@ PROBE = str(BUILD / "ncclprobe")
 DATA = ROOT / "tests" / "data"
 EXIT_CODES = {"healthy": 0, "degraded": 1, "failed": 2, "untested": 3}
 MARK = "TEST_RUN_MARK"
+UNWRAPPED = {"COLUMNS": "1000"}  # A phrase that a test looks for is then on one line.
 
 
 @functools.cache
@@ -93,7 +94,7 @@ class Run:
             self.process = subprocess.Popen(
                 [str(word) for word in command],
                 cwd=folder,
-                env=clean | mpi_environment() | {MARK: self.mark} | (environment or {}),
+                env=clean | mpi_environment() | UNWRAPPED | {MARK: self.mark} | (environment or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

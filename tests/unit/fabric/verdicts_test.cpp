@@ -90,7 +90,7 @@ TEST(Fabric, EachKindOfFaultIsToldApart) {
 TEST(Fabric, TwoHostsCannotTellTheEndUnlessAPortDoes) {
   const Report dead = reportOn("hosts=2;cards=2;hang,host=1,nic=0");
   EXPECT_EQ(claimsOf(dead), Texts{"path-broken likely mlx5_0 on simhost0 mlx5_0 on simhost1"});
-  EXPECT_EQ(dead.verdict.findings[0].evidence.back(), "with two hosts, it cannot be told which end is at fault");
+  EXPECT_EQ(dead.verdict.findings[0].evidence.back(), "two hosts are too few to tell which end is at fault");
   EXPECT_TRUE(diagnosis::nodesToExclude(dead).empty());
   EXPECT_EQ(claimsOf(reportOn("hosts=2;cards=2;flap,host=1,nic=0")), Texts{"nic-broken proven mlx5_0 on simhost1"});
 }

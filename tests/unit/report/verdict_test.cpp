@@ -37,14 +37,31 @@ TEST(VerdictText, ShowsASecondErrorWithItsFixAndNamesAllThatIsLeftOut) {
   for (const char* id : {"w1", "w2", "w3", "w4", "w5"}) findings.push_back(findingCalled(id, Severity::Warning));
   findings.push_back(findingCalled("note", Severity::Info));
   const std::string text = verdictText(report);
-  for (const char* part : {"title of second", "fix of second", "title of note", "has more: w5"})
+  for (const char* part : {"title of second", "fix of second", "title of note"})
     EXPECT_TRUE(contains(text, part)) << part << " is not in\n" << text;
   EXPECT_TRUE(contains(boxOf(report), "title of second"));
+
+  for (int number = 6; number <= 40; ++number)
+    findings.push_back(findingCalled("w" + std::to_string(number), Severity::Warning));
+  const std::string crowded = verdictText(report, "report.html");
+  EXPECT_LE(std::ranges::count(crowded, '\n'), 24) << crowded;
+  EXPECT_TRUE(contains(crowded, "--verbose has more: w")) << crowded;
+  EXPECT_TRUE(contains(verdictText(report, "", {.verbose = true}), "title of w40"));
+}
+
+TEST(VerdictText, BreaksALongCommandOnlyWhereAShellAllowsIt) {
+  const std::string quoted = "'" + std::string(40, 'b') + " " + std::string(20, 'c') + "'";
+  const Report report{
+      .verdict = {.actions = {{.commands = {"export A=" + std::string(50, 'a') + " B=" + quoted + "  # it's so"}}}}};
+  const std::vector<std::string> lines = split(verdictText(report), '\n');
+  EXPECT_EQ(lines.at(1), "  Run now   export A=" + std::string(50, 'a') + " \\");
+  EXPECT_EQ(trim(lines.at(2)), "B=" + quoted);
+  EXPECT_EQ(trim(lines.at(3)), "# it's so");
 }
 
 TEST(VerdictText, PointsToTheScriptForAVeryLongReproducer) {
   const Report report{.verdict = {.status = Status::Failed, .reproducer = {{.command = std::string(5000, 'x')}}}};
-  EXPECT_TRUE(contains(verdictText(report), "run the report's reproduce.sh"));
+  EXPECT_TRUE(contains(verdictText(report, "", {.verbose = true}), "run the report's reproduce.sh"));
 }
 
 TEST(SmallReport, KeepsTheVerdictInEveryFormDownToOneBlock) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "launch/launcher.hpp"
+
+namespace ncclprobe::launch {
+
+/// Gives the command that keeps the next job off these nodes, if Slurm or Kubernetes placed a rank with these settings.
+/// Otherwise it gives nothing.
+std::string avoidNodes(const Launcher& launcher, const Environment& rankSettings, const Words& nodes);
+
+}  // namespace ncclprobe::launch

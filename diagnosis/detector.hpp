@@ -97,6 +97,17 @@ inline Candidate warning(std::string title, std::vector<std::string> evidence = 
   return candidate;
 }
 
+/// Offers again what was found in a job's recorded calls.
+inline Candidate candidateOf(const Finding& fault) {
+  return {.id = CauseId::find(fault.id),
+          .confidence = fault.confidence,
+          .title = fault.title,
+          .fix = fault.fix,
+          .evidence = fault.evidence,
+          .ranks = fault.ranks,
+          .basis = Basis::CallRecords};
+}
+
 /// Each file of detectors ends in a list of them. The order of the lists, and within them, means nothing.
 Detectors allDetectors();
 /// The evidence of `bisect` goes to these alone.

@@ -20,21 +20,12 @@ Candidates faultsOfFirstRun(const Evidence& evidence) {
   const bool cured = workaroundOf(evidence) != nullptr;
   Candidates found;
   for (const Finding& fault : command.faults) {
-    Candidate finding{.id = CauseId::find(fault.id),
-                      .confidence = fault.confidence,
-                      .scope = fault.scope,
-                      .title = fault.title,
-                      .cause = fault.cause,
-                      .fix = fault.fix,
-                      .evidence = fault.evidence,
-                      .ranks = fault.ranks,
-                      .hosts = fault.hosts,
-                      .links = fault.links,
-                      .nics = fault.nics,
-                      .caveat = cured ? "" : fault.caveat,
-                      .settle = fault.settle,
-                      .basis = Basis::CallRecords,
-                      .earlier_faults = static_cast<int>(found.size())};
+    // Unlike a replay, this search runs where the fault was seen, so the parts that it names still hold.
+    Candidate finding = candidateOf(fault);
+    std::tie(finding.scope, finding.hosts, finding.links, finding.nics, finding.cause, finding.settle) =
+        std::tie(fault.scope, fault.hosts, fault.links, fault.nics, fault.cause, fault.settle);
+    if (!cured) finding.caveat = fault.caveat;
+    finding.earlier_faults = static_cast<int>(found.size());
     if (found.empty() && evidence.search) {
       finding.evidence.insert(finding.evidence.begin(), describeRuns(evidence));
       if (evidence.search->finished && evidence.search->unchanged.failures > 1 &&

@@ -99,13 +99,7 @@ Candidates workloadSkipped(const Evidence& evidence) {
 Candidates recordedFaults(const Evidence& evidence) {
   Candidates found;
   for (const Finding& fault : evidence.replay ? evidence.replay->faults : std::vector<Finding>{}) {
-    found.push_back({.id = CauseId::find(fault.id),
-                     .confidence = fault.confidence,
-                     .title = fault.title,
-                     .fix = fault.fix,
-                     .evidence = fault.evidence,
-                     .ranks = fault.ranks,
-                     .basis = Basis::CallRecords});
+    found.push_back(candidateOf(fault));
   }
   return found;
 }

@@ -3,6 +3,7 @@
 #include <array>
 #include <string_view>
 
+#include "knowledge/instruction.hpp"
 #include "model/finding.hpp"
 
 namespace ncclprobe::knowledge {
@@ -14,6 +15,8 @@ struct Cause {
   std::string_view summary;
   std::string_view explanation;  ///< What it is, and how to tell it from similar causes.
   std::string_view fix;
+  Instructions checks;
+  Instructions repairs;  ///< There are none where only a person can repair it, or nothing is broken.
   bool symptom = false;  ///< It says what failed or where, and leaves open why.
 };
 

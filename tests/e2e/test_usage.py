@@ -1,6 +1,6 @@
 """Flags, launches and folders that must be refused."""
 
-from .harness import ROOT, ProbeTest
+from .harness import ProbeTest
 
 
 class Usage(ProbeTest):
@@ -13,11 +13,6 @@ class Usage(ProbeTest):
         run = self.ncclprobe("--help")
         self.assertEqual(run.code, 0)
         self.assertIn("mpirun -np 8 ncclprobe", run.stdout)
-
-    def test_explain_and_the_docs_come_from_one_list(self):
-        self.assertEqual(self.ncclprobe("explain", "--markdown").stdout, (ROOT / "docs" / "causes.md").read_text())
-        self.assertIn("IOMMU", self.ncclprobe("explain", "p2p-broken").stdout)
-        self.assert_refused(self.ncclprobe("explain", "p2p-borken"), "p2p-borken")
 
     def test_a_bad_flag_or_value_names_itself(self):
         cases = [

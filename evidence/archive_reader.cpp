@@ -100,7 +100,7 @@ void readEntries(const ByteSource& archive, const EntryVisitor& visit) {
       return stream.stop(fmt::format("a path in it is longer than {} bytes", kMostPathBytes));
     const auto path = std::filesystem::path(stated).lexically_normal();
     if (path.is_absolute() || std::ranges::count(path, "..") > 0)
-      return stream.stop(fmt::format("the path {} leaves its folder", stated));
+      return stream.stop(fmt::format("the path {} points outside the archive", stated));
     if (archive_entry_filetype(entry) != AE_IFDIR) {
       const bool regular = archive_entry_filetype(entry) == AE_IFREG && archive_entry_hardlink(entry) == nullptr;
       visit({path, regular, static_cast<uint64_t>(archive_entry_size(entry))},

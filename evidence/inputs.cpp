@@ -215,9 +215,9 @@ class InputReader {
       case Content::Recording:
         return failToRead(name, "part of a recording; name its whole folder, unpacked");
       case Content::Pickle:
-        return skip(name, "a pickle, but no Flight Recorder dump", reach);
+        return skip(name, "a pickle, but not a Flight Recorder dump", reach);
       case Content::Binary:
-        if (reach == Reach::Named) failToRead(name, "a binary file, and no log");
+        if (reach == Reach::Named) failToRead(name, "a binary file, not a log");
     }
   }
 

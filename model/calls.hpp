@@ -91,6 +91,7 @@ struct JobCalls {
   std::vector<ProcessSample> samples;  ///< What was read of the running processes from outside.
   std::vector<HostSample> hosts;
   bool attached = false;           ///< `attach` took them, so no deadline has passed.
+  std::string attach_target;       ///< The process ids, or the --job, that `attach` was given.
   bool alarmed = false;            ///< `watch` took them after its deadline had passed.
   std::optional<ExitStatus> exit;  ///< How a watched command ended. If there were several, one that failed.
   bool interrupted = false;        ///< It was told to end, by a signal to `watch`.

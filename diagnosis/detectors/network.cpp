@@ -22,7 +22,8 @@ Candidate weighed(const Evidence& evidence, Candidate finding) {
   if (neverCameBack(evidence)) {
     finding.confidence = Confidence::Suspect;
     finding.cause.reset();
-    finding.evidence.emplace_back("later runs passed with nothing changed, so this may be over, or not be the cause");
+    finding.evidence.emplace_back(
+        "later runs passed with nothing changed, so the path may work again, or may not be the cause");
   }
   for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
   return finding;
@@ -118,7 +119,8 @@ Candidates firewall(const Evidence& evidence) {
         fmt::format("TCP connections are blocked between {} and {}", host, counted(its.size(), "other host"));
     finding.hosts = {host};
   }
-  finding.cause = {Confidence::Likely, "a firewall that spares MPI's connections, or a missing route"};
+  finding.cause = {Confidence::Likely,
+                   "a firewall that lets only the launcher's connections through, or a missing route"};
   return {weighed(evidence, finding)};
 }
 

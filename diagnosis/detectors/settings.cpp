@@ -56,7 +56,8 @@ Candidates settingsDiffer(const Evidence& evidence) {
     return set != cure->change.settings.end() && set->second != difference.remedy;
   };
   if (cure != nullptr && std::ranges::any_of(differences, narrowsMost))
-    finding.evidence.emplace_back("only the narrowest value was tried, so what it switches off may be at fault too");
+    finding.evidence.emplace_back(
+        "only the most restrictive value was tried, so the feature that it turns off may be at fault too");
   return {finding};
 }
 
@@ -110,7 +111,7 @@ Candidates ll128Forced(const Evidence& evidence) {
   const auto rank = std::ranges::find_if(
       ranks, [](const RankFacts& one) { return knowledge::forcesLl128(one.setting("NCCL_PROTO").value_or("")); });
   if (rank == ranks.end()) return {};
-  const Candidate finding = note(fmt::format("NCCL_PROTO={} forces LL128, which corrupts data on some hardware",
+  const Candidate finding = note(fmt::format("NCCL_PROTO={} forces LL128, which gives wrong data on some hardware",
                                              shellQuote(rank->setting("NCCL_PROTO").value_or(""))));
   const Trial* failure = recurringFailure(evidence);
   if (failure == nullptr || failure->incident->stage != Stage::Collective || failure->outcome == Outcome::Error)

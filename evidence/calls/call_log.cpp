@@ -192,8 +192,8 @@ void CallLog::addTo(JobCalls& job) && {
     job.unseen.emplace_back("some COLL lines are missing or damaged, and calls after them were not compared");
   if (anyUnfollowed_ && !anyBroken) {
     job.unseen.emplace_back(
-        "COLL lines were not compared where the log lacks their communicator's init: log from the start, with "
-        "NCCL_DEBUG_SUBSYS=INIT,COLL");
+        "some COLL lines were not compared, because the log lacks their communicator's init; log from the job's start, "
+        "with NCCL_DEBUG_SUBSYS=INIT,COLL");
   }
 }
 

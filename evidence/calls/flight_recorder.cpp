@@ -101,7 +101,7 @@ int rankInName(std::string_view name) {
   }
   const auto rank = parseNumber<int>(name.substr(name.find_last_not_of("0123456789") + 1));
   if (!rank || *rank >= kMostRanks)
-    throw Error(ErrorKind::Input, "only its name can tell its rank, so that must end with it, as in trace_3");
+    throw Error(ErrorKind::Input, "its rank is unknown; end the file's name with the rank, as in trace_3");
   return *rank;
 }
 
@@ -304,7 +304,7 @@ void DumpReader::read(const std::string& name, std::string_view bytes) {
     throw Error(ErrorKind::Input, "it has neither entries nor process groups");
   const int rank = rankInName(name);
   if (const auto known = byRank_.find(rank); known != byRank_.end())
-    throw Error(ErrorKind::Input, fmt::format("rank {} has been read from {}", rank, known->second.file));
+    throw Error(ErrorKind::Input, fmt::format("rank {} was already read from {}", rank, known->second.file));
   ProcessCalls process{.rank = rank, .source = CallSource::FlightRecorder, .file = name};
   Dump dump(root, process, kMostListedRanks - listedRanks_);
   dump.read();

@@ -97,7 +97,7 @@ CommunicatorSample readCommunicator(TypedMemory& memory, const StructView& comm,
       .has_graphs = comm.number("localPersistentRefs") != 0,
       .error = errorOf(comm)};
   if (sample.rank < 0 || sample.rank >= sample.size || sample.size > kLargestCommunicator)
-    throw Error(ErrorKind::Input, "its tables hold a rank that cannot be");
+    throw Error(ErrorKind::Input, "its tables hold an impossible rank");
   if (sample.starting) return sample;
   // A network's table begins with its name.
   if (const uint64_t net = comm.number("ncclNet"); net != 0) sample.network = memory.text(memory.number(net, 8), 32);

@@ -86,8 +86,16 @@ void addRasText(Evidence& evidence, const JobCalls& job) {
   evidence.logs = scanner.finish();
 }
 
-int giveVerdict(const std::vector<WatcherNotes>& hosts, const AttachOutput& output) {
+std::string targetArguments(const AttachOptions& options) {
+  if (options.slurm_job) return "--job " + shellQuote(*options.slurm_job);
+  std::vector<std::string> pids(options.pids.size());
+  std::ranges::transform(options.pids, pids.begin(), [](int pid) { return std::to_string(pid); });
+  return join(pids, " ");
+}
+
+int giveVerdict(const std::vector<WatcherNotes>& hosts, const AttachOptions& options, const AttachOutput& output) {
   JobCalls job = evidence::mergeNotes(hosts);
+  job.attach_target = targetArguments(options);
   addDumps(job);
   Evidence evidence;
   addRasText(evidence, job);
@@ -150,7 +158,7 @@ void attach(const AttachOptions& options, const AttachOutput& output) {
     if (met) addOtherHosts(hosts, *messenger, world.size - 1, kSamplesCap);
     if (messenger && !met)
       hosts.front().unseen.emplace_back("the launcher's other tasks were not reached, so this covers one host");
-    code = giveVerdict(hosts, output);
+    code = giveVerdict(hosts, options, output);
     drainConsole();
     for (int rank = 1; rank < world.size; ++rank) messenger->send(rank, std::to_string(code));
   } else {

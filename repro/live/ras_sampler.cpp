@@ -118,10 +118,10 @@ std::string RasSampler::complete(ProcessSamples& samples) {
     return contains(counts, fmt::format("process {} ", own.inner_pid));
   };
   if (counts == evidence::countsInRasText(*first_) && std::ranges::any_of(samples, isNamed)) return answer;
-  samples.front().unseen.emplace_back(
-      answer.empty()
-          ? "NCCL's RAS did not answer: it needs NCCL 2.24, and the job's network namespace"
-          : "NCCL's RAS gave no counts for this job: that needs NCCL 2.28.7, and a port that no other job uses");
+  samples.front().unseen.emplace_back(answer.empty() ? "NCCL's RAS did not answer: it needs NCCL 2.24 or later, and "
+                                                       "ncclprobe must run in the job's network namespace"
+                                                     : "NCCL's RAS gave no counts for this job: that needs NCCL 2.28.7 "
+                                                       "or later, and a port that no other job uses");
   return "";
 }
 

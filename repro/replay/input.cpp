@@ -33,7 +33,8 @@ void checkRankCount(const Evidence& evidence, size_t recorded, const std::string
   if (subset || evidence.ranks.size() == recorded) return;
   throw Error(ErrorKind::Usage,
               fmt::format("the recording has {}, not {}. Run{}: {}", counted(recorded, "rank"), evidence.ranks.size(),
-                          plan.ranks.empty() ? "" : ", with --ranks among them", plan.launchLine(command, recorded)));
+                          plan.ranks.empty() ? "" : ", with --ranks chosen from the recording's",
+                          plan.launchLine(command, recorded)));
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ ReplaySource sourceOf(const JobCalls& job) {
                                    .title = "in the recording, " + finding.title,
                                    .fix = finding.fix,
                                    .evidence = {"this is the application's fault, and would fail on any hardware",
-                                                "ncclprobe analyze, given the recording, shows the details"},
+                                                "for the details, run ncclprobe analyze on the recording"},
                                    .ranks = finding.ranks});
   }
   if (source.script.calls.empty() && source.facts.faults.empty()) {

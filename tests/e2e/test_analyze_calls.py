@@ -165,7 +165,7 @@ class Dumps(AnalyzeTest):
             ("damaged", good[:-1] + b"e.", "trace_0"),
             ("breaks at byte", b'{"pg_config": {', "trace_0"),
             ("its rank", good, "trace"),
-            ("no Flight Recorder dump", pickle.dumps([1]), "trace_0"),
+            ("not a Flight Recorder dump", pickle.dumps([1]), "trace_0"),
         ):
             with self.subTest(reason):
                 path = self.new_folder() / name

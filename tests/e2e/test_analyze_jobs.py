@@ -305,7 +305,7 @@ class EndedFromOutside(JobTest):
 
     def test_without_steps_it_cannot_tell_and_blames_no_hardware(self):
         report = self.assert_ends(start() + traceback("KeyboardInterrupt"), "untested", "ended-from-outside", "Ctrl-C")
-        self.assertEqual((len(report["ids"]), report["findings"][0]["settle"]), (1, "ncclprobe"))
+        self.assertEqual((len(report["ids"]), report["findings"][0]["settle"].split()[:2]), (1, ["ncclprobe", "#"]))
 
     def test_a_failed_node_is_not_healthy(self):
         self.assert_ends(steps() + slurm(" DUE TO NODE FAILURE"), "untested", "ended-from-outside", "node failed")

@@ -47,7 +47,8 @@ class Verdicts(AttachTest):
         self.assertEqual(list(run.folder.glob("ncclprobe-*")), [])
 
     def test_an_absent_rank_and_the_report(self):
-        run = self.attach(self.start_job("absent", NO_RAS | {"HF_TOKEN": "hunter2", "NCCL_ALGO": "Ring"}))
+        job = self.start_job("absent", NO_RAS | {"HF_TOKEN": "hunter2", "NCCL_ALGO": "Ring"})
+        run = self.attach(job)
         self.assert_blames(run, "rank-absent", [2], "ranks 0-1,3 wait in collective 2 for rank 2", "epoll_wait")
         self.assertEqual([wait["awaited"] for wait in run.report["job"]["waits"]], [[2]])
         self.assertEqual([group["ranks"] for group in run.report["stacks"]], [[0, 1, 2, 3]])
@@ -58,7 +59,10 @@ class Verdicts(AttachTest):
             self.assertTrue(any(name.endswith("stacks.txt") for name in bundle.getnames()))
         self.assertFalse([file for file in run.folder.rglob("*.*") if b"hunter2" in file.read_bytes()])
         again = json.loads(self.ncclprobe("analyze", "--json", run.folder / "out").stdout)
-        self.assertEqual(again["findings"][0], run.finding)
+        # The saved samples do not hold the process ids that attach was given.
+        self.assertEqual(
+            again["findings"][0], run.finding | {"settle": run.finding["settle"].replace(f" {job.process.pid}", "")}
+        )
 
     def test_redaction_hides_the_host(self):
         run = self.ncclprobe("analyze", "--redact", "--out", "out", DATA / "attach/card-large")
@@ -85,7 +89,10 @@ class Verdicts(AttachTest):
         self.assertEqual(self.ncclprobe("analyze", run.folder / "out").code, 0)
 
     def test_a_job_in_which_nobody_waits_is_neither_healthy_nor_hung(self):
-        self.assert_verdict(self.attach(self.start_job("idle")), "untested", "job-paused")
+        job = self.start_job("idle")
+        run = self.attach(job)
+        self.assert_verdict(run, "untested", "job-paused")
+        self.assertRegex(run.finding["settle"], r"^ncclprobe attach --stall-timeout 60( \d+)+ ")
 
     def test_damaged_tables_are_not_believed(self):
         run = self.attach(self.start_job("damaged"))

@@ -96,8 +96,8 @@ class Archives(LimitTest):
         whole = (SAMPLE / BUNDLE).read_bytes()
         sparse = {"GNU.sparse.size": str(1 << 40), "GNU.sparse.numblocks": "1", "GNU.sparse.map": f"{(1 << 40) - 1},1"}
         for complaint, content in (
-            ("leaves its folder", member("a/../../x.log", WARNING)),
-            ("leaves its folder", member(f"{self.new_folder()}/x.log", WARNING)),
+            ("points outside the archive", member("a/../../x.log", WARNING)),
+            ("points outside the archive", member(f"{self.new_folder()}/x.log", WARNING)),
             ("longer than 4096 bytes", member("a/" * 3000, WARNING)),
             ("500 times its size", gzip.compress(header("huge.log", 16 << 30)) + repeated(bytes(16 * MIB), 1024)),
             (

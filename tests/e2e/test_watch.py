@@ -110,7 +110,7 @@ class VerdictTest(WatchTest):
         self.assert_finding(run.report, "rank-absent", [3], "init", "loadNextBatch")
 
     def test_each_kind_of_mismatch(self):
-        cases = {"collective": "allgather", "count": "allreduce=5", "type": "integers", "operator": "max"}
+        cases = {"kind of collective": "allgather", "count": "allreduce=5", "type": "integers", "operator": "max"}
         scripts = {field: f"init many=3 023:allreduce 1:{step}" for field, step in cases.items()}
         scripts["root"] = "init many=3 023:broadcast=0 1:broadcast=2"
         for field, script in scripts.items():

@@ -4,11 +4,12 @@
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/calls/job.hpp"
 #include "diagnosis/detectors/live/sampled_job.hpp"
+#include "diagnosis/next_commands.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
 
-/// An error that these detectors find in the records is no explanation, but the failure itself.
+/// An error that these detectors find in the records is the failure itself, and not only an explanation of one.
 template <Candidates (*Detect)(const Evidence&)>
 Candidates asOutcome(const Evidence& evidence) {
   Candidates found = Detect(evidence);
@@ -25,8 +26,8 @@ Candidates pauses(const Evidence& evidence) {
     for (const Pause& pause : process.pauses) longest = std::max(longest, pause.seconds);
   }
   if (most == 0) return {};
-  return {note(fmt::format("the job went on after {}, {}{:.1f} s long", counted(most, "pause"),
-                           most > 1 ? "at most " : "", longest))};
+  return {note(fmt::format("the job went on after {} of {}{:.1f} s", counted(most, "pause"), most > 1 ? "up to " : "",
+                           longest))};
 }
 
 Candidates unseen(const Evidence& evidence) {
@@ -55,7 +56,9 @@ Candidates unseen(const Evidence& evidence) {
   if (job.attached) std::ranges::move(live::unseenInSamples(evidence), std::back_inserter(gaps));
   if (gaps.empty()) return {};
   constexpr size_t kMostInTitle = 2;
-  finding.title = join({gaps.begin(), gaps.begin() + std::min<ptrdiff_t>(std::ssize(gaps), kMostInTitle)}, "; ");
+  const auto rest = gaps.begin() + std::min<ptrdiff_t>(std::ssize(gaps), kMostInTitle);
+  finding.title = join({gaps.begin(), rest}, "; ");
+  gaps.erase(gaps.begin(), rest);
   return {finding};
 }
 
@@ -75,7 +78,7 @@ Candidates failedCommand(const Evidence& evidence) {
            .title = fmt::format("the command ended with {}, and its NCCL calls do not show why", end),
            .fix = "read the job's own output, starting from its first error",
            .evidence = {"no rank was seen to fail, or to wait for another"},
-           .settle = "ncclprobe analyze LOG    # the job's output",
+           .settle = kAnalyzeOutput,
            .ruled_out_by = {"rank-crashed"},
            .yields = Yields::ToAnyError,
            .is_outcome = true,

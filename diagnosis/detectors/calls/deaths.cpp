@@ -9,7 +9,8 @@
 namespace ncclprobe::diagnosis::calls {
 namespace {
 
-/// Ends closer than this may be one launcher's doing, or in the wrong order by the hosts' clocks.
+/// Processes that end closer together than this may have been killed by one launcher, and the hosts' clocks may put
+/// them in the wrong order.
 constexpr double kApartSeconds = 2;
 
 bool crashed(const ProcessCalls& record) {
@@ -33,7 +34,7 @@ std::vector<size_t> involved(const StalledJob& stall, const std::vector<const Sy
 double endOf(const ProcessCalls& record) { return isGone(record) ? record.end_time : HUGE_VAL; }
 
 /// Gives, for each process, a sync point that it holds up, or null.
-std::vector<const SyncPoint*> gatesMissed(const StalledJob& stall) {
+std::vector<const SyncPoint*> syncPointsMissed(const StalledJob& stall) {
   std::vector<const SyncPoint*> missed(stall.job.processes.size());
   for (const SyncPoint& point : stall.waits.points) {
     for (size_t process : point.missing) missed[process] = &point;
@@ -83,7 +84,7 @@ Candidates badEnds(const Evidence& evidence) {
                       .basis = Basis::CallRecords};
     if (sure) {
       finding.title = fmt::format("{} ended with {}", job.nameOf({ended.front()}), describe(*first.exit));
-      if (ended.size() > 1) finding.title += fmt::format(", the first of {} to fail", ended.size());
+      if (ended.size() > 1) finding.title += fmt::format(", the first of {} processes to fail", ended.size());
       ended.resize(1);
     } else if (failed) {
       std::erase_if(ended, [&](size_t one) { return job.processes[one].record->end_time > first.end_time; });
@@ -101,7 +102,7 @@ Candidates badEnds(const Evidence& evidence) {
 }
 
 std::optional<Candidate> diedFirst(const StalledJob& stall) {
-  const std::vector<const SyncPoint*> missed = gatesMissed(stall);
+  const std::vector<const SyncPoint*> missed = syncPointsMissed(stall);
   const std::vector<size_t> processes = involved(stall, missed);
   double firstEnd = HUGE_VAL;
   double lastEnd = 0;
@@ -125,7 +126,7 @@ std::optional<Candidate> diedFirst(const StalledJob& stall) {
   if (dead.empty() || dead.size() == stall.job.processes.size()) return std::nullopt;
 
   const size_t first = *std::ranges::min_element(dead, {}, [&](size_t one) { return stall.record(one).end_time; });
-  // Those that lose a peer often end at once, by an error of their own.
+  // A process that loses a peer often exits at once with an error, so only the earliest is blamed.
   std::erase_if(dead, [&](size_t one) { return stall.record(one).end_time > stall.record(first).end_time; });
   const ProcessCalls& record = stall.record(first);
   const std::vector<size_t>& ownPoints = stall.waits.points_of[first];

@@ -6,6 +6,7 @@
 #include "diagnosis/detectors/calls/waits.hpp"
 #include "diagnosis/detectors/live/sampled_job.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 #include "knowledge/sign.hpp"
 #include "model/wording.hpp"
 
@@ -78,13 +79,13 @@ Answer absent(const StalledJob& stall) {
   finding.title = point.kind == Kind::Transfer
                       ? noPartner(stall, point)
                       : fmt::format("{} never arrived at {}", stall.job.nameOf(here), stall.nameOf(point));
-  if (roots.size() > here.size()) finding.title += fmt::format("; {} ranks are absent in all", roots.size());
+  if (roots.size() > here.size()) finding.title += fmt::format("; in all, {} ranks are absent", roots.size());
   finding.evidence.insert(finding.evidence.begin(), stall.describeWait(point));
   addWaits(stall, stall.reached, finding);
   if (stall.record(here.front()).captured_calls > 0) {
     finding.caveat = "it uses CUDA graphs, whose replays are not seen: it may be waiting in one";
     finding.confidence = Confidence::Suspect;
-    finding.settle = "ncclprobe watch -- COMMAND    # with CUDA graphs turned off";
+    finding.settle = "ncclprobe watch -- COMMAND    # run it again with CUDA graphs turned off";
   }
   stall.job.blame(finding, {roots.begin(), roots.end()});
   return finding;
@@ -186,10 +187,11 @@ Answer unrecorded(const StalledJob& stall) {
   finding.title = sure ? fmt::format("{} never arrived at {}", who, stall.nameOf(point))
                        : fmt::format("{} left no record, and the others wait in {}", who, stall.nameOf(point));
   addWaits(stall, {&point}, finding);
-  finding.evidence.push_back(sure ? "it never started, ended or is busy before that call, or its host was not recorded"
-                                  : "it may have died, been busy or made another call; or its record was not given");
+  finding.evidence.push_back(
+      sure ? "it may never have started, have ended, or be busy before that call; or its host was not recorded"
+           : "it may have died, been busy or made another call; or its record was not given");
   finding.fix = "read that rank's own output, and dmesg on its host";
-  if (!sure) finding.settle = "ncclprobe watch -- COMMAND";
+  if (!sure) finding.settle = kWatchJob;
   return finding;
 }
 
@@ -203,24 +205,23 @@ Candidate inNccl(const StalledJob& stall, const std::string& recording) {
   addWaits(stall, stall.reached, finding);
   if (!told) {
     finding.title =
-        "the job hangs in " + stall.nameOf(point) + ", and these records do not show whether all ranks came";
-    finding.fix = "gather the records of all ranks, from one moment";
-    finding.settle = "ncclprobe analyze DIR...    # the folders of all hosts";
+        "the job hangs in " + stall.nameOf(point) + ", and these records do not show whether all ranks called it";
+    finding.fix = "gather the records of all ranks, taken at the same time";
+    finding.settle = kAnalyzeFolders;
     return finding;
   }
   const int size = stall.job.communicators[point.communicator].size;
   const bool all = std::ssize(point.waiters) == size;
-  finding.title = fmt::format("{} made {}, and {}: suspect the {}",
-                              point.kind == Kind::Transfer ? "both sides have" : "all ranks have", stall.nameOf(point),
-                              all ? "none has finished it" : "it does not finish on " + stall.job.nameOf(point.waiters),
-                              point.call == nullptr ? "network" : "transport");
-  finding.fix = "the calls agree, so look below the program: the command here tests the transports one by one";
-  finding.settle = logs::kProbeJob;
-  if (!recording.empty() && point.call != nullptr && stall.job.source <= CallSource::Profiler) {
-    int ranks = 0;
-    for (const Communicator& communicator : stall.job.communicators) ranks = std::max(ranks, communicator.size);
-    finding.settle = fmt::format("mpirun -np {} ncclprobe replay {}", ranks, shellQuote(recording));
-  }
+  finding.title = fmt::format(
+      "{} {}, but {}: suspect the {}",
+      point.kind == Kind::Transfer ? "both sides have made their call for" : "all ranks have called",
+      stall.nameOf(point), all ? "none has finished it" : "it does not finish on " + stall.job.nameOf(point.waiters),
+      point.call == nullptr ? "network" : "transport");
+  finding.fix = "the ranks' calls match, so test the paths between their GPUs; ncclprobe tries each transport";
+  finding.settle = stall.job.launchLine("ncclprobe", "tests the job's GPUs and NCCL");
+  if (!recording.empty() && point.call != nullptr && stall.job.source <= CallSource::Profiler)
+    finding.settle =
+        stall.job.launchLine("ncclprobe replay " + shellQuote(recording), "runs these calls without the program");
   finding.basis = Basis::CallRecords;
   return finding;
 }
@@ -251,11 +252,11 @@ Answer judgeDumps(const Evidence& evidence, const Job& job) {
   if (timedOut) return finding;
   if (finding.id == "nccl-hang"_cause && std::ranges::any_of(stall.reached, &SyncPoint::unclear)) {
     finding.severity = Severity::Info;
-    finding.title = "calls were unfinished, but the dumps show no timeout and are not from one moment";
+    finding.title = "calls were unfinished, but the dumps show no timeout and were taken at different times";
   }
   finding.confidence = Confidence::Suspect;
-  finding.caveat = "the dumps show no timeout: if they were taken from a job that was running, this is no fault";
-  if (finding.settle.empty()) finding.settle = "ncclprobe analyze DUMPS LOG    # with the job's output";
+  finding.caveat = "the dumps show no timeout: if the job was still running when they were taken, this is not a fault";
+  if (finding.settle.empty()) finding.settle = "ncclprobe analyze DUMPS LOG    # reads the job's output with the dumps";
   return finding;
 }
 
@@ -272,11 +273,11 @@ Answer judgeLogs(const Evidence& evidence, const Job& job) {
       return std::nullopt;
   }
   verdict->confidence = Confidence::Suspect;
-  verdict->settle = "ncclprobe watch -- COMMAND";
+  verdict->settle = kWatchJob;
   verdict->basis = Basis::CallRecords;
   if (!logs::stallOf(*evidence.logs) && !logs::has(*evidence.logs, "interrupted")) {
     verdict->severity = Severity::Info;
-    verdict->title = "if the job hung and the log is whole: " + verdict->title;
+    verdict->title = "if the job hung and the log is complete: " + verdict->title;
   }
   return verdict;
 }
@@ -292,7 +293,8 @@ Answer judgeRecords(const Evidence& evidence) {
   return std::nullopt;
 }
 
-/// Records know the calls better, and samples know what happens below them.
+/// Whether the samples' finding should replace the records'. Records show the calls better, but only samples show the
+/// links and the state of the processes.
 bool saysMore(const Candidate& sampled, const Candidate& recorded) {
   const bool sameRanks = sampled.ranks == recorded.ranks;
   if (sampled.severity != Severity::Error) return false;

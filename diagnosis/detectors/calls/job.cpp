@@ -2,8 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <map>
 #include <set>
 
+#include "base/text.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis::calls {
@@ -136,6 +138,28 @@ std::string Job::where(const Communicator& communicator) const {
   if (communicators.size() == 1) return "";
   return fmt::format(" of {} {}", source == CallSource::FlightRecorder ? "process group" : "communicator",
                      communicator.id.substr(0, kIdBytes));
+}
+
+std::string Job::launchLine(const std::string& command, std::string_view purpose) const {
+  constexpr int kMostRanksListed = 32;
+  int size = 0;
+  for (const Communicator& communicator : communicators) size = std::max(size, communicator.size);
+  std::map<std::string, int> counts;
+  std::vector<std::string> slots;
+  for (int rank = 0; rank < size; ++rank) {
+    const auto process = by_rank.find(rank);
+    const std::string host = process == by_rank.end() ? "" : processes[process->second].record->host;
+    if (host.empty()) {
+      return fmt::format("mpirun -np {} -H HOST1:GPUS,HOST2:GPUS {}    # {}; one host needs no mpirun", size, command,
+                         purpose);
+    }
+    if (++counts[host] == 1) slots.push_back(host);
+  }
+  if (slots.size() <= 1) return fmt::format("{}    # {}", command, purpose);
+  for (std::string& slot : slots) slot += fmt::format(":{}", counts.at(slot));
+  return fmt::format("mpirun -np {} -H {} {}    # {}", size,
+                     size > kMostRanksListed ? "HOST1:GPUS,HOST2:GPUS" : shellQuote(join(slots, ",")), command,
+                     purpose);
 }
 
 void Job::blame(Candidate& finding, const std::vector<size_t>& some) const {

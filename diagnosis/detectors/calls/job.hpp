@@ -70,6 +70,8 @@ struct Job {
   [[nodiscard]] std::string nameOf(const std::vector<size_t>& some) const;
   /// Gives " of communicator 1f", or nothing if there is just one.
   [[nodiscard]] std::string where(const Communicator& communicator) const;
+  /// Spells a command so that it starts the job's ranks on its hosts, with its purpose as a comment.
+  [[nodiscard]] std::string launchLine(const std::string& command, std::string_view purpose) const;
   /// Makes these processes the finding's culprits.
   void blame(Candidate& finding, const std::vector<size_t>& some) const;
 };

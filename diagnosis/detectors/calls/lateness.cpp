@@ -87,7 +87,7 @@ Candidates lateIn(const Job& job, const Communicator& communicator, const Cohort
     if (late.size() > 1) continue;
     finding.title = fmt::format("by {:.0f} ms on average", 1e3 * tally.delay / static_cast<double>(tally.calls));
     finding.evidence = {
-        fmt::format("rank {} was late at {} of the {} collectives{} at which any rank was", cohort[index]->rank,
+        fmt::format("rank {} was late at {} of the {} collectives{} at which any rank was late", cohort[index]->rank,
                     tally.calls, uneven, job.where(communicator)),
         fmt::format("the others were ahead of it for {:.1f} s of {:.1f} s", std::min(tally.lost, span), span)};
   }
@@ -116,7 +116,7 @@ Candidates lateIn(const Job& job, const Communicator& communicator) {
 
 Candidates lateRank(const Evidence& evidence) {
   for (const Job& job : jobsOf(evidence)) {
-    // One that is late in a large communicator may have waited in a small one, so those come first.
+    // A rank that is late in a large communicator may have waited in a small one, so small ones come first.
     std::vector<const Communicator*> bySize;
     for (const Communicator& communicator : job.communicators) bySize.push_back(&communicator);
     std::ranges::stable_sort(bySize, {}, &Communicator::size);

@@ -43,16 +43,17 @@ std::optional<Candidate> leftBehind(const StalledJob& stall, bool timedOut) {
       if (lastFinishedTogether(member, completed(leader)) <= (*first)->sequence) continue;
       constexpr size_t kMostShown = 4;
       if (!behind.insert(member.process).second || behind.size() > kMostShown) continue;
-      finding.evidence.push_back(
-          fmt::format("rank {} shows collective {}{} [{}] as unfinished, but rank {} has finished {}", member.rank,
-                      (*first)->sequence, job.where(communicator), withNote(**first), leader.rank, completed(leader)));
+      finding.evidence.push_back(fmt::format(
+          "rank {} shows collective {}{} [{}] as unfinished, but rank {} has finished collective {}", member.rank,
+          (*first)->sequence, job.where(communicator), withNote(**first), leader.rank, completed(leader)));
     }
   }
   // In a job that is running, a dump that was merely taken earlier looks the same.
   if (behind.empty() || (!timedOut && (2 * behind.size() > job.processes.size() || anyOutdated(job))))
     return std::nullopt;
   const std::vector<size_t> processes(behind.begin(), behind.end());
-  finding.title = job.nameOf(processes) + " fell behind: calls that the peers have long finished stay unfinished there";
+  finding.title =
+      job.nameOf(processes) + " fell behind: calls that the other ranks finished long ago are unfinished there";
   job.blame(finding, processes);
   return finding;
 }

@@ -5,6 +5,7 @@
 
 #include "diagnosis/detectors/calls/job.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis::calls {
@@ -36,7 +37,7 @@ struct Signature {
 
   /// Empty if they agree as far as both are known.
   [[nodiscard]] std::string_view differenceTo(const Signature& other) const {
-    if (function != other.function) return "collective";
+    if (function != other.function) return "kind of collective";
     if (conflict(type, other.type)) return "type";
     if (conflict(count, other.count)) return "count";
     if (conflict(op, other.op)) return "operator";
@@ -152,7 +153,8 @@ void blameSides(const Job& job, const std::vector<Side>& sides, Candidate& findi
   }
   job.blame(finding, processes);
   finding.ranks = sortedSet(ranks);
-  if (!majority) finding.evidence.emplace_back("no side has a majority, so any of them may be the wrong one");
+  if (!majority)
+    finding.evidence.emplace_back("no call has a majority of the ranks, so any of them may be the wrong one");
 }
 
 Candidate describeCalls(const Job& job, const Difference& difference) {
@@ -168,12 +170,13 @@ Candidate describeCalls(const Job& job, const Difference& difference) {
     const Side& side = difference.sides[index];
     finding.evidence.push_back(nameOf(job, side) + ": " + withNote(*side.front()->collective(sequence)));
   }
-  if (!field.empty()) finding.evidence.push_back(fmt::format("they differ in the {}", field));
+  if (!field.empty())
+    finding.evidence.insert(finding.evidence.begin(), fmt::format("the calls differ in the {}", field));
   const uint64_t held =
       std::max(difference.one().collectives.front()->sequence, difference.other().collectives.front()->sequence);
   if (const uint64_t agreed = difference.lastAgreed(); held > agreed + 1 && !difference.one().membership->presumed) {
     finding.evidence.push_back(
-        fmt::format("collectives {} to {} have left the record, and may differ too", agreed + 1, held - 1));
+        fmt::format("collectives {} to {} are too old to be in the record, and may differ too", agreed + 1, held - 1));
   }
   return finding;
 }
@@ -182,7 +185,7 @@ Candidate describeRange(const Job& job, const Difference& difference) {
   return {.title = fmt::format("ranks made different calls between collectives {} and {}{}: {} against {}",
                                difference.lastAgreed() + 1, difference.sequence, job.where(*difference.communicator),
                                nameOf(job, difference.sides[1]), nameOf(job, difference.sides[0])),
-          .evidence = {"the calls themselves have left the record; the hashes of their sequences differ"}};
+          .evidence = {"these calls are too old to be in the record, but the ranks' checksums of them differ"}};
 }
 
 /// Whether lines missing from one log would look the same: its calls would be the other's, at shifted places.
@@ -195,14 +198,14 @@ bool mayBeLostLines(const Difference& difference) {
   return !difference.exact || alsoMakes(difference.one(), difference.other());
 }
 
-/// Ranks that are really out of step do not get far.
+/// Whether the job went on well past the difference, which ranks that really disagree seldom do.
 bool ranOn(const Difference& difference) {
   constexpr uint64_t kFewCalls = 16;
   const Membership& odd = *difference.other().membership;
   return odd.closed || odd.issued > difference.sequence + kFewCalls;
 }
 
-/// A log is no sure record.
+/// Lowers the confidence of a difference that comes from a log, which can lose lines.
 void weighLog(const Evidence& evidence, const Difference& difference, Candidate& finding) {
   if (difference.one().membership->presumed) {
     finding.confidence = Confidence::Suspect;
@@ -214,7 +217,7 @@ void weighLog(const Evidence& evidence, const Difference& difference, Candidate&
   if (!mayBeLostLines(difference)) return;
   finding.confidence = Confidence::Suspect;
   finding.title += "; or lines are missing from a log";
-  finding.settle = "ncclprobe watch -- COMMAND";
+  finding.settle = kWatchJob;
   if (ranOn(difference) && !(evidence.logs && logs::troubled(*evidence.logs))) finding.severity = Severity::Info;
 }
 

@@ -8,7 +8,8 @@ namespace {
 
 using Kind = SyncPoint::Kind;
 
-/// What one member has not finished. A head is a process's oldest such call, or in one group with it.
+/// The calls that one member has not finished. A head is its process's oldest unfinished call, or one in the same
+/// group as that.
 struct Pending {
   const Call* collective = nullptr;
   bool collective_is_head = false;
@@ -88,7 +89,7 @@ class Builder {
     }
   }
 
-  /// The ranks of the sync point's communicator of which there is no membership.
+  /// Adds the ranks of the sync point's communicator whose records do not show that communicator.
   void addStrangers(SyncPoint& point) {
     const Communicator& communicator = job_.communicators[point.communicator];
     if (std::ssize(communicator.members) == communicator.size) return;

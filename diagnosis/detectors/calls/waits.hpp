@@ -47,7 +47,7 @@ struct StalledJob {
 
   [[nodiscard]] const ProcessCalls& record(size_t process) const { return *job.processes[process].record; }
   [[nodiscard]] bool isStalled(size_t process) const { return std::ranges::binary_search(stalled, process); }
-  /// Gives "collective 15 (allreduce of 8 float)", "init of communicator 1f"
+  /// Gives "collective 15 [allreduce of 8 float]" or "the init of communicator 1f".
   [[nodiscard]] std::string nameOf(const SyncPoint& point) const;
   /// Gives "ranks 0-2 wait in collective 15 (...) for rank 3"
   [[nodiscard]] std::string describeWait(const SyncPoint& point) const;
@@ -64,7 +64,7 @@ std::vector<std::string> describeStacks(const std::string& who, const std::vecto
 bool isGone(const ProcessCalls& record);
 /// Returns how long before its end a process last made progress, if that is known.
 std::optional<double> idleBeforeEnd(const ProcessCalls& record);
-/// Whether its unfinished calls were more than under way when it was last seen.
+/// Whether its unfinished calls had stalled when it was last seen, and were not merely in progress.
 bool waitedInVain(const ProcessCalls& record);
 
 std::optional<Candidate> diedFirst(const StalledJob& stall);

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "diagnosis/next_commands.hpp"
 #include "knowledge/sign.hpp"
 #include "model/wording.hpp"
 
@@ -61,7 +62,7 @@ Candidate absentRanks(const std::vector<int>& ranks, const std::string& what, Co
   return {.confidence = confidence,
           .title = describeRanks(ranks) + " " + what,
           .ranks = ranks,
-          .settle = confidence == Confidence::Suspect ? "ncclprobe watch -- COMMAND" : "",
+          .settle = confidence == Confidence::Suspect ? kWatchJob : "",
           .yields = confidence == Confidence::Suspect ? Yields::ToAnyFault : Yields::ToObservedFault};
 }
 
@@ -75,7 +76,7 @@ Candidates namedByTorch(const LogFacts& logs, const RankSet& waiting) {
   const std::string call = !first.operation.empty() ? first.operation
                            : first.sequence < 0     ? "a collective"
                                                     : fmt::format("collective {}", first.sequence);
-  Candidate finding = absentRanks(named, "never came to " + call + ", as PyTorch reports", Confidence::Likely);
+  Candidate finding = absentRanks(named, "never arrived at " + call + ", according to PyTorch", Confidence::Likely);
   finding.evidence = {describe(first.seen.first)};
   return {finding};
 }
@@ -112,16 +113,17 @@ Candidates idleRanks(const LogFacts& logs, const RankSet& waiting) {
 
   const bool sure = anyTimeout(mayBeDefaultGroup) && (idle.size() == 1 || (comparable && !subgroups));
   const std::string what = comparable
-                               ? fmt::format("never made collective {}, which the others wait in", awaited->sequence)
-                               : fmt::format("{} no unfinished call while the others wait, and {} absent",
-                                             idle.size() == 1 ? "shows" : "show", idle.size() == 1 ? "is" : "are");
+                               ? fmt::format("never called collective {}, in which the others wait", awaited->sequence)
+                               : fmt::format("{} no unfinished call, while the others wait",
+                                             idle.size() == 1 ? "is absent: it shows" : "are absent: they show");
   Candidate finding = absentRanks(idle, what, sure ? Confidence::Likely : Confidence::Suspect);
   const WatchdogReport& status = *earliestReport(logs, free);
-  finding.evidence = {
-      describe((comparable ? awaited : earliestReport(logs, waitsInCall))->seen.first),
-      fmt::format("{}:{}: last enqueued and completed {} on {}", status.seen.first.file, status.seen.first.line,
-                  status.last_enqueued, describeRanks(ranksOutside(status.seen.ranks, waiting)))};
-  if (!sure) finding.caveat = "these counts are the default group's: such a rank may wait in another group";
+  finding.evidence = {describe((comparable ? awaited : earliestReport(logs, waitsInCall))->seen.first),
+                      fmt::format("{}:{}: collective {} is the last that {} enqueued and completed",
+                                  status.seen.first.file, status.seen.first.line, status.last_enqueued,
+                                  describeRanks(ranksOutside(status.seen.ranks, waiting)))};
+  if (!sure)
+    finding.caveat = "PyTorch's counts cover only the default process group, so such a rank may be waiting in another";
   return {finding};
 }
 

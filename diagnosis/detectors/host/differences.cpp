@@ -44,14 +44,14 @@ MaybeCandidate oddOnesOut(const Evidence& evidence, std::string_view what, const
   return finding;
 }
 
-/// Judges a difference that often works.
+/// Judges a difference with which jobs often work. It is a suspect only beside a failure.
 Candidates suspected(const Evidence& evidence, const MaybeCandidate& finding) {
   if (!finding) return {};
   return {recurringFailure(evidence) != nullptr ? blamedUnlessExplained(*finding, evidence, Confidence::Suspect)
                                                 : *finding};
 }
 
-/// Judges a difference that seldom works. It is a warning until the collectives have passed.
+/// Judges a difference with which jobs seldom work. It is a warning until the collectives have passed.
 Candidates distrusted(const Evidence& evidence, MaybeCandidate finding, const Trial* failure) {
   if (!finding) return {};
   if (!collectivesPassed(evidence)) finding->severity = Severity::Warning;

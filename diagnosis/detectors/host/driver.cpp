@@ -27,7 +27,7 @@ Candidates driverTooOld(const Evidence& evidence) {
     // Even in a container, the job may bring another runtime than the system's.
     const Candidate otherwise = runtime->origin == LibraryOrigin::System ? note("") : warning("");
     Candidate finding = startupError(tested, StartupFault::DriverTooOld).value_or(otherwise);
-    finding.title = fmt::format("{} CUDA {} needs a newer driver than the one for CUDA {}",
+    finding.title = fmt::format("{} CUDA {} needs a newer driver than the one (for CUDA {})",
                                 merelyInstalled(tested.host, *runtime) ? "the system's" : "your", runtime->soname,
                                 formatCudaVersion(identity.cuda_driver));
     finding.evidence.push_back(fmt::format("your CUDA runtime is {} ({})", runtime->path, name(runtime->origin)));
@@ -45,7 +45,7 @@ Candidates driverLibraryMissing(const Evidence& evidence) {
     finding->title = "the driver's libraries are missing";
     finding->evidence.push_back(describeDriver(host, identity));
     if (!identity.libcuda_path.empty()) {
-      finding->title = "a libcuda that is no working driver, such as the toolkit's stub, is loaded";
+      finding->title = "an unusable libcuda, such as the toolkit's stub, is loaded";
       finding->fix = fmt::format("take {} off the library path, and let the driver's own libcuda.so.1 be found",
                                  identity.libcuda_path);
     } else if (host.platform.container.empty()) {
@@ -94,13 +94,13 @@ Candidates fabricManager(const Evidence& evidence) {
     }
     if (MaybeCandidate finding = startupError(tested, StartupFault::NoFabricManager)) {
       finding->title = host.fabric_manager == false ? "CUDA cannot start: Fabric Manager is not running"
-                                                    : "CUDA waits for a service of the driver, usually Fabric Manager,";
+                                                    : "CUDA waits for a service of the driver (usually Fabric Manager)";
       if (host.fabric_manager != false) finding->confidence = Confidence::Likely;
       finding->evidence.insert(finding->evidence.end(), facts.begin(), facts.end());
       return finding;
     }
     if (curedAs(evidence, "nvls-broken") != nullptr && host.nvswitches > 0) {
-      Candidate finding = note("Fabric Manager has faulted, or was restarted without a GPU reset,", facts);
+      Candidate finding = note("Fabric Manager has faulted or was restarted without a GPU reset", facts);
       if (facts.empty()) finding.fix = "look for errors in /var/log/fabricmanager.log";
       return blamed(finding, evidence, facts.empty() ? Confidence::Suspect : Confidence::Likely);
     }

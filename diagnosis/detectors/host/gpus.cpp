@@ -61,7 +61,7 @@ Candidates mig(const Evidence& evidence) {
     Candidate finding = note(where);
     if (const MaybeCandidate none = startupError(tested, StartupFault::NoMigDevice)) {
       finding = *none;
-      finding.title = where + ", without a MIG device that CUDA could use,";
+      finding.title = where + ", and CUDA finds no MIG device to use";
     } else if (migHidesGpus(tested)) {
       finding = warning(fmt::format("{}, so CUDA shows {} instead of {}", where,
                                     counted(rank.identity.visible_gpus, "device"), gpusWanted(host, rank)),

@@ -42,7 +42,8 @@ std::string describeGpu(const GpuFacts& gpu, const std::string& text) {
 }
 
 std::string describeLinks(const GpuFacts& gpu, const NvLinks& twin) {
-  return describeGpu(gpu, fmt::format("{} NVLinks are active, but {} on other GPUs", gpu.nvlinks.active, twin.active));
+  return describeGpu(gpu,
+                     fmt::format("{} NVLinks are active, but other GPUs have {}", gpu.nvlinks.active, twin.active));
 }
 
 std::vector<Xid> hardwareXids(const HostFacts& host) {
@@ -106,8 +107,8 @@ Candidates gpuHardware(const Evidence& evidence) {
   return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
     if (MaybeCandidate lost = lostGpus(evidence, tested, passed)) return lost;
     Candidate inUse = warning("a GPU shows signs of a hardware fault");
-    Candidate recovered = note("an NVLink has had errors that the driver calls nonfatal");
-    Candidate other = note("there are signs of an old hardware fault, or of one in a GPU that was not tested,");
+    Candidate recovered = note("an NVLink has had non-fatal errors");
+    Candidate other = note("there are signs of an old hardware fault, or of one in an untested GPU");
     for (const GpuFacts& gpu : tested.host.gpus) {
       const std::vector<int> ranks = tested.ranksOn(gpu.pci);
       addSigns(ranks.empty() ? other : inUse, faultsOf(tested.host, gpu, twins), ranks);
@@ -117,7 +118,7 @@ Candidates gpuHardware(const Evidence& evidence) {
       if (!evidence.incidents.empty()) return blamed(inUse, evidence, Confidence::Likely);
       return failed ? blamedUnlessExplained(inUse, evidence, Confidence::Likely) : inUse;
     }
-    recovered.fix = "look in dmesg whether they come again; if they come with failures, tell the vendor";
+    recovered.fix = "watch dmesg for more of them; if they come with failures, tell the vendor";
     if (!recovered.evidence.empty() && (failed || !evidence.incidents.empty()))
       return blamedUnlessExplained(recovered, evidence, Confidence::Suspect);
     for (const Xid& xid : hardwareXids(tested.host)) {
@@ -125,7 +126,7 @@ Candidates gpuHardware(const Evidence& evidence) {
     }
     if (other.evidence.empty()) return recovered.evidence.empty() ? MaybeCandidate{} : recovered;
     addSigns(other, recovered.evidence, {});
-    other.fix = "test that GPU, and look in dmesg whether the fault comes again";
+    other.fix = "test that GPU, and watch dmesg for the fault to come again";
     return other;
   });
 }
@@ -142,7 +143,7 @@ Candidates nvlinkMissing(const Evidence& evidence) {
       indices.push_back(gpu.index);
       addSigns(finding, {describeLinks(gpu, *twin)}, tested.ranksOn(gpu.pci));
     }
-    // A bridge has two ends, so one GPU without links is merely the odd one of three.
+    // A bridge joins two GPUs, so a single GPU without links may only lack a partner.
     if (indices.size() >= 2) {
       finding.title = fmt::format("NVLinks that other GPUs have are inactive on {}", describeGpus(indices));
       if (finding.ranks.size() < 2) finding.severity = Severity::Info;
@@ -150,12 +151,12 @@ Candidates nvlinkMissing(const Evidence& evidence) {
       finding.confidence = Confidence::Likely;
       return finding;
     }
-    // A dead switch takes links from all GPUs alike, and so does the maker of some models.
+    // If all GPUs lack the same links, a switch may be dead. But some models are made that way.
     for (const GpuFacts* gpu : tested.testedGpus()) {
       const NvLinks& links = gpu->nvlinks;
       if (links.to_switches == 0 || links.inactive == 0 || twins.moreThan(host, *gpu) != nullptr) continue;
-      Candidate partial = note(fmt::format("only {} of {} NVLinks are active, which is normal for some models,",
-                                           links.active, links.active + links.inactive));
+      Candidate partial = note(fmt::format("only {} of {} NVLinks are active (normal for some models)", links.active,
+                                           links.active + links.inactive));
       partial.fix = "compare nvidia-smi nvlink -s with the GPU's data sheet";
       return partial;
     }

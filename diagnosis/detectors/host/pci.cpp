@@ -60,9 +60,9 @@ Candidates acsIommu(const Evidence& evidence) {
                     guest ? "provider" : "server vendor", symptom->id == "p2p-slow"_cause ? "is slow" : "fails",
                     describeForVendor(tested.host, gpus));
     if (symptom->id == "p2p-transport-broken"_cause)
-      finding.fix = "no raw peer copy was seen to fail, so try another NCCL and another driver first";
-    if (obstacles.acs_unknown) finding.settle = "sudo lspci -vvv | grep ACSCtl";
-    // They would not single out one GPU, nor let a raw copy through and stop NCCL.
+      finding.fix = "no plain peer copy was seen to fail, so try another NCCL and another driver first";
+    if (obstacles.acs_unknown) finding.settle = "sudo lspci -vvv | grep ACSCtl    # ReqRedir+ means that ACS is on";
+    // ACS and the IOMMU would not single out one GPU, nor stop NCCL while they let a plain copy through.
     const bool fits = symptom->scope != Scope::Gpu && symptom->id != "p2p-transport-broken"_cause;
     return causeOf(*symptom, finding, obstacles.found() && fits && !guest ? Confidence::Likely : Confidence::Suspect);
   });
@@ -137,8 +137,7 @@ std::string Obstacles::title() const {
   std::vector<std::string> parts;
   if (!translated.empty()) parts.push_back(fmt::format("the IOMMU translates peer traffic ({})", iommu));
   if (!redirecting.empty()) parts.push_back("ACS redirects peer traffic at " + counted(redirecting.size(), "bridge"));
-  return parts.empty() ? "ACS, which only root can read, or another BIOS setting hinders peer traffic"
-                       : join(parts, " and ");
+  return parts.empty() ? "ACS or another BIOS setting may hinder peer traffic" : join(parts, " and ");
 }
 
 std::vector<std::string> Obstacles::evidence(const HostFacts& host) const {

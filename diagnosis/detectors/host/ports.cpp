@@ -33,7 +33,8 @@ std::string kindOfHost(const TestedHost& tested) {
                      join({filters.begin(), filters.end()}, "\n"));
 }
 
-/// Gives the ports that a third of these hosts have. So one of two hosts sets the standard, and one of many does not.
+/// Gives the ports that at least a third of these hosts have. Of two hosts, the better one thus sets the standard; of
+/// many, a single one does not.
 RatesByLayer usualRates(const std::vector<RatesByLayer>& hosts) {
   std::map<std::pair<std::string_view, size_t>, std::vector<double>> ratesByPlace;
   for (const RatesByLayer& host : hosts) {
@@ -76,13 +77,13 @@ std::string shortfall(const TestedHost& tested, std::string_view layer, const st
       odd.push_back(fmt::format("{} runs at {:g} Gb/s", nameOfPort(*port), port->gbits));
     }
   }
-  return fmt::format("{}; of its {} ports it has {} active, and other hosts {}",
+  return fmt::format("{}; active {} ports: {} here, but {} on other hosts",
                      odd.empty() ? "a card is missing or hidden" : describeList(odd), layer, describeRates(own),
                      describeRates(usual));
 }
 
 MaybeCandidate oddPorts(const TestedHost& tested, const RatesByLayer& usual) {
-  Candidate finding = note("an RDMA port is down, missing or slower than on the other hosts,");
+  Candidate finding = note("compared with the other hosts, an RDMA port is down, missing or slow");
   finding.fix = "compare ibstat with another host's; if that port should be the same, check its cable and switch port";
   for (const auto& [layer, rates] : usual) {
     const std::string line = shortfall(tested, layer, rates);

@@ -48,9 +48,9 @@ Candidates lockedMemory(const Evidence& evidence) {
   return onEachHost(evidence, [&](const TestedHost& tested) -> MaybeCandidate {
     if (!refusal && (tested.alone || !tested.host.rdma.verbs_devices)) return {};
     const MaybeCandidate finding =
-        ranksWith(tested, "little memory may be locked for InfiniBand", [&](const RankFacts& rank) {
+        ranksWith(tested, "the limit on locked memory is low for InfiniBand", [&](const RankFacts& rank) {
           const auto& limit = rank.identity.process.locked_bytes;
-          return below(limit, enough) ? "may lock " + formatSize(limit.value_or(0)) : "";
+          return below(limit, enough) ? "may lock only " + formatSize(limit.value_or(0)) : "";
         });
     return finding && refusal ? blamed(*finding, evidence, Confidence::Likely, refusal) : finding;
   });
@@ -80,7 +80,7 @@ bool knownApart(const CpuRanges& some, const CpuRanges& others) {
 Candidates cpuBinding(const Evidence& evidence) {
   return onEachHost(evidence, [](const TestedHost& tested) -> MaybeCandidate {
     if (tested.alone) return {};
-    return ranksWith(tested, "ranks are bound to one CPU, or to CPUs far from their GPU,",
+    return ranksWith(tested, "ranks are bound to a single CPU or to CPUs far from their GPU",
                      [&](const RankFacts& rank) -> std::string {
                        const std::string& cpus = rank.identity.process.cpus;
                        if (parseNumber<int>(cpus)) return "may run only on CPU " + cpus;
@@ -104,9 +104,9 @@ Candidates peersHidden(const Evidence& evidence) {
     }
     const size_t listed = tested.host.gpus.size();
     if (listed == 0 || used.size() <= listed) return {};
-    Candidate finding =
-        note("the ranks cannot see each other's GPUs", {fmt::format("they use {} GPUs, but NVML shows rank {} only {}",
-                                                                    used.size(), tested.ranks.front()->rank, listed)});
+    Candidate finding = note("the ranks cannot see each other's GPUs",
+                             {fmt::format("they use {} GPUs, but rank {} sees only {} of them", used.size(),
+                                          tested.ranks.front()->rank, listed)});
     if (detour && tested.ranks.front()->setting("NCCL_P2P_DISABLE") != "1") {
       finding.severity = Severity::Warning;
       finding.confidence = Confidence::Likely;
@@ -123,8 +123,7 @@ Candidates shmSmall(const Evidence& evidence) {
   return onEachHost(evidence, [](const TestedHost& tested) -> MaybeCandidate {
     const auto& free = tested.host.shm_free_bytes;
     if (tested.ranks.size() < 2 || !free || *free >= kBytesPerRank * tested.ranks.size()) return {};
-    return note(
-        fmt::format("/dev/shm has only {} free, which more ranks or communicators may exhaust,", formatSize(*free)));
+    return note(fmt::format("/dev/shm may be too small for a larger job: only {} is free", formatSize(*free)));
   });
 }
 
@@ -138,7 +137,7 @@ Candidates cumemHost(const Evidence& evidence) {
         rank.setting("NCCL_CUMEM_HOST_ENABLE") == "0") {
       return {};
     }
-    Candidate finding = note("NCCL's cuMem host memory lacks NUMA support");
+    Candidate finding = note("NCCL's cuMem host memory needs NUMA support that is missing");
     if (tested.host.platform.numa_calls_denied) finding.evidence.emplace_back("get_mempolicy is denied");
     for (const NumaNode& node : tested.host.platform.numa) {
       if (!node.cpus.empty() && node.memory_bytes == uint64_t{0}) {

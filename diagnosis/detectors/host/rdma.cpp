@@ -28,7 +28,7 @@ bool nicBesideGpu(const TestedHost& tested, const std::vector<const IbPort*>& po
   });
 }
 
-/// Many plain Ethernet NICs can do RoCE, and nobody means them to. Fast ones beside the GPUs, or a set of rails, are
+/// Many plain Ethernet cards can do RoCE, but are not meant for it. Fast ones beside the GPUs, or a set of rails, are
 /// there for NCCL.
 bool builtForRoce(const TestedHost& tested) {
   constexpr double kFastGbits = 100;
@@ -47,9 +47,10 @@ Candidates tcpFallback(const Evidence& evidence) {
     const IbPort& best =
         *std::ranges::max(ports, {}, [](const IbPort* port) { return std::pair(!port->roce, port->gbits); });
     const bool meant = !best.roce || builtForRoce(tested);
-    Candidate finding = (meant ? warning : note)(
-        fmt::format("NCCL uses TCP although there is {}", meant ? linkLayerOf(best) : "a NIC that can do RoCE"),
-        {fmt::format("{} is active at {:g} Gb/s", best.device, best.gbits)});
+    Candidate finding =
+        (meant ? warning : note)(fmt::format("NCCL uses TCP although there is {}",
+                                             meant ? linkLayerOf(best) : "a network card that can do RoCE"),
+                                 {fmt::format("{} is active at {:g} Gb/s", best.device, best.gbits)});
     if (!rdma.verbs_library) finding.evidence.emplace_back("libibverbs.so.1 is not on the library path");
     if (!rdma.verbs_devices) finding.evidence.emplace_back("there is no /dev/infiniband/uverbs*");
     if (best.efa)
@@ -68,9 +69,10 @@ Candidates gdrMissing(const Evidence& evidence) {
         contains(rank.identity.gpu_name, "GeForce"))
       return {};
     const bool near = nicBesideGpu(tested, activePorts(tested));
-    Candidate finding = (near ? warning : note)(
-        "network traffic goes through host memory, without GPUDirect RDMA,",
-        {near ? "a NIC shares a PCIe switch with a GPU" : "no NIC shares a PCIe switch with a GPU, so that is normal"});
+    Candidate finding =
+        (near ? warning : note)("network traffic goes through host memory instead of GPUDirect RDMA",
+                                {near ? "a network card shares a PCIe switch with a GPU"
+                                      : "no network card shares a PCIe switch with a GPU, so that is normal"});
     if (!tested.host.rdma.peermem) finding.evidence.emplace_back("nvidia-peermem is not loaded");
     if (!tested.host.open_kernel_module)
       finding.evidence.emplace_back("the kernel module is not the open one, which DMA-BUF needs");
@@ -87,7 +89,7 @@ Candidates acsIommuNic(const Evidence& evidence) {
     for (const IbPort* port : activePorts(tested)) devices.push_back(port->pci);
     const Obstacles obstacles = obstaclesAbove(tested.host, devices);
     if (!obstacles.found() || tested.alone) return {};
-    Candidate finding = note("between GPU and NIC, " + obstacles.title(), obstacles.evidence(tested.host));
+    Candidate finding = note("between a GPU and a network card, " + obstacles.title(), obstacles.evidence(tested.host));
     finding.evidence.push_back("for the vendor: " + describeForVendor(tested.host, devices));
     if (!refusal) {
       finding.fix = "run with NCCL_NET_GDR_LEVEL=LOC; ACS and the IOMMU matter only if that passes";
@@ -136,7 +138,7 @@ Candidates roceRail(const Evidence& evidence) {
       }
     }
     if (subnets.size() < 2 || tested.ranks.front()->setting("NCCL_CROSS_NIC") == "0") return {};
-    Candidate finding = note("RoCE NICs are in different subnets, with no route between them,",
+    Candidate finding = note("there is no route between the subnets of the RoCE cards",
                              {"their addresses are " + describeList({subnets.begin(), subnets.end()})});
     finding.yields = Yields::ToProvenCause;
     return blamed(finding, evidence, Confidence::Likely, refusal);

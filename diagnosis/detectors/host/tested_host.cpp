@@ -36,8 +36,7 @@ class HostGroup {
   void add(const TestedHost& tested, Candidate found) {
     const bool first = all_.hosts.empty();
     const bool alike = first || found.title == all_.title;
-    if (!alike)
-      found.evidence.insert(found.evidence.begin(), found.title.substr(0, found.title.find_last_not_of(',') + 1));
+    if (!alike) found.evidence.insert(found.evidence.begin(), found.title);
     if (!tested.alone && !found.evidence.empty()) found.evidence.front().insert(0, tested.name() + ": ");
     if (first) {
       all_ = std::move(found);

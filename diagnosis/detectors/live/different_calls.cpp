@@ -98,9 +98,10 @@ std::optional<Candidate> differentTransfers(const SampledJob& job, const Communi
   };
   Candidate finding{
       .id = "collective-mismatch"_cause,
-      .title = fmt::format("{} sends something other than {} expects{}: their calls or their NCCL settings differ",
-                           job.nameOf({sender->process}), job.nameOf({receiver->process}), job.within(communicator)),
-      .evidence = {fmt::format("the send has {}, and the receive {}", shape(*send), shape(*receive))}};
+      .title = fmt::format("{} sends something other than {} expects: their calls or their NCCL settings differ",
+                           job.nameOf({sender->process}), job.nameOf({receiver->process})),
+      .evidence = {fmt::format("the send{} has {}, but the receive has {}", job.within(communicator), shape(*send),
+                               shape(*receive))}};
   job.blame(finding, blamed);
   return finding;
 }

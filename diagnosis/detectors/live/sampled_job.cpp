@@ -13,7 +13,7 @@ namespace {
 constexpr double kLongStandstill = 30;
 
 SampledJob joinSamples(std::vector<const ProcessSample*> samples, const JobCalls& calls) {
-  SampledJob job{.processes = std::move(samples)};
+  SampledJob job{.processes = std::move(samples), .attach_target = calls.attach_target};
   job.ranks = jobRanks(job.processes);
   std::map<std::string, Communicator> communicators;
   for (size_t process = 0; process < job.processes.size(); ++process) {

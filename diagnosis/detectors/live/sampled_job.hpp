@@ -30,8 +30,9 @@ struct SampledJob {
   std::vector<int> ranks;  ///< In the job, or -1.
   std::vector<Communicator> communicators;
   std::map<std::string, const HostSample*> hosts;
-  double seconds = 0;        ///< For how long its processes were seen to stand still.
-  bool long_enough = false;  ///< That was too long for a slow step.
+  double seconds = 0;         ///< For how long its processes were seen to stand still.
+  bool long_enough = false;   ///< They stood still for longer than a slow step would take.
+  std::string attach_target;  ///< As in JobCalls.
 
   const ProcessSample& operator[](size_t process) const { return *processes[process]; }
   template <typename Test>
@@ -64,7 +65,7 @@ struct Wait {
   Processes waiters;
   Processes awaited;
   std::string text;
-  std::string call;  ///< The call that the awaited have not made. It is empty if they owe only data.
+  std::string call;  ///< The call that the awaited have not made. It is empty if only their data is missing.
 };
 
 /// Lists the waits that the counts of collectives and the network operations show.

@@ -5,7 +5,7 @@
 
 #include "base/text.hpp"
 #include "diagnosis/detectors/live/wait_graph.hpp"
-#include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 #include "diagnosis/setting_differences.hpp"
 #include "model/wording.hpp"
 
@@ -17,7 +17,11 @@ using Answer = std::optional<Candidate>;
 constexpr size_t kMostWaitLines = 4;
 /// A rank that has been away for less than this may only be late.
 constexpr double kLongAbsence = 10;
-constexpr const char* kLookLonger = "ncclprobe attach --stall-timeout 60";
+
+std::string attachForLonger(const SampledJob& job) {
+  return fmt::format("ncclprobe attach --stall-timeout 60{}{}    # looks again, for a minute",
+                     job.attach_target.empty() ? "" : " ", job.attach_target);
+}
 
 /// Tells whether its GPU has done a part of an unfinished network operation, and so runs a kernel of NCCL's.
 bool hasBegunCall(const ProcessSample& sample) {
@@ -96,7 +100,7 @@ class Standstill {
         gone.empty()
             ? job_.withVerb(lost, "does", "do") + " not answer NCCL's RAS: frozen, gone, or cut off from the network"
             : job_.withVerb(lost, "is", "are") + " gone, and the others have stopped making progress";
-    // The ranks of a healthy job end at different times, so somebody has to wait.
+    // The ranks of a healthy job end at different times, so a missing rank is a fault only if another waits.
     const auto idle = [&](size_t one) { return workOf(job_, one).empty(); };
     if (std::ranges::any_of(graph_.blocked(), idle) || !failed().empty())
       return explained({.id = cause, .title = title}, lost);
@@ -132,7 +136,7 @@ class Standstill {
         .title = fmt::format("NCCL has failed on {} with {}, and the job has not ended", job_.nameOf(some),
                              code > 0 && code < std::ssize(kResults) ? kResults.at(code) : "an unknown error"),
         .fix = "read the first NCCL WARN in the output of those ranks; the cause may lie in one of their peers",
-        .settle = "ncclprobe analyze LOG    # the job's output"};
+        .settle = kAnalyzeOutput};
     if (const Answer links = stuckLinks(job_)) finding.evidence = links->evidence;
     return explained(finding, {});
   }
@@ -167,8 +171,8 @@ class Standstill {
                       .severity = Severity::Warning,
                       .confidence = Confidence::Suspect,
                       .title = title,
-                      .fix = "look again for longer than the job's slowest step takes",
-                      .settle = kLookLonger,
+                      .fix = "attach again, for longer than the job's slowest step takes",
+                      .settle = attachForLonger(job_),
                       .untested = true},
                      some);
   }
@@ -190,9 +194,10 @@ class Standstill {
     if (!sure) finding.confidence = Confidence::Suspect;
     if (job_.long_enough) return finding;
     if (finding.caveat.empty())
-      finding.caveat = fmt::format("nothing moved for {:.0f} s; if a step of this job can take longer, look for longer",
-                                   job_.seconds);
-    if (finding.settle.empty()) finding.settle = kLookLonger;
+      finding.caveat = fmt::format(
+          "the job stood still for only {:.0f} s; if one of its steps can take longer, this may not be a hang",
+          job_.seconds);
+    if (finding.settle.empty()) finding.settle = attachForLonger(job_);
     return finding;
   }
 
@@ -209,7 +214,7 @@ class Standstill {
                                      : fmt::format("{} not arrived at {}", job_.withVerb(away, "has", "have"), call);
     if (!first.place.empty()) title += "; it is" + at(away.front());
     const std::string excuse = first.slow_work  ? ", in a checkpoint or a compiler"
-                               : usesCpu(first) ? ", and computes"
+                               : usesCpu(first) ? ", and is busy on the CPU"
                                : first.remote   ? ", on a host that was not read"
                                                 : "";
     if (!job_.long_enough && !excuse.empty())
@@ -228,8 +233,9 @@ class Standstill {
                                  place.empty() ? "" : "; it is" + place)};
   }
 
-  /// The ranks of a pipeline post their receives far ahead, so each seems to wait for the next. But a send needs
-  /// nobody, and NCCL lists the operations roughly in the order of their calls.
+  /// Finds the one rank whose GPU has not produced the data for its oldest send. The ranks of a pipeline post their
+  /// receives far ahead, so each seems to wait for the next. But no peer holds back the start of a send, and NCCL lists
+  /// the operations roughly in the order of their calls.
   [[nodiscard]] Answer withheldSend() const {
     const auto beginsWithSend = [](const CommunicatorSample& own) {
       const NetworkOperation& first = own.operations.front();
@@ -263,13 +269,13 @@ class Standstill {
   [[nodiscard]] Candidate insideHosts(const Processes& some) const {
     Candidate finding = explained({.id = "nccl-hang"_cause}, some);
     finding.ranks.clear();
-    finding.title = fmt::format(
-        "the job hangs inside {}: its ranks have made the call, and it is not the network that they wait for",
-        describeList(finding.hosts));
+    finding.title =
+        fmt::format("the job hangs inside {}: its ranks have made the call, and are not waiting for the network",
+                    describeList(finding.hosts));
     finding.fix = "suspect the transport between its GPUs, and test it once the job has ended";
     finding.caveat =
         "a kernel of the job's own that never ends looks the same from outside; ncclprobe watch tells them apart";
-    finding.settle = logs::kProbeJob;
+    finding.settle = job_.hosts.size() == 1 ? kProbeHost : kProbeJob;
     return withDoubt(finding, false);
   }
 
@@ -296,7 +302,7 @@ class Standstill {
     Candidate finding = undecided(
         "nccl-hang", describeBlocked(graph_.blocked()) + ", and the cause may be on a rank that was not read", {});
     finding.fix = "attach on all hosts of the job at once: under its launcher, or with --job";
-    finding.settle = "ncclprobe analyze DIR...    # the folders of all hosts";
+    finding.settle = kAnalyzeFolders;
     return finding;
   }
 
@@ -335,7 +341,7 @@ class Standstill {
     Candidate finding{.id = "nccl-hang"_cause,
                       .title = describeBlocked(graph_.blocked()) + ", and no rank or link stands out",
                       .fix = "run the job under ncclprobe watch, which sees each call begin and end",
-                      .settle = "ncclprobe watch -- COMMAND"};
+                      .settle = kWatchJob};
     return explained(withDoubt(finding, false), {});
   }
 

@@ -114,8 +114,8 @@ PortNews portNews(const SampledJob& job, const Nic& card) {
         std::ranges::find_if(before, [&](auto& one) { return one.device == port.device && one.port == port.port; });
     for (const auto& [counter, count] : port.errors) {
       if (earlier != before.end() && earlier->errors.contains(counter) && count > earlier->errors.at(counter))
-        news.lines.push_back(
-            fmt::format("{} of {} rose by {} meanwhile", counter, who, count - earlier->errors.at(counter)));
+        news.lines.push_back(fmt::format("the counter {} of {} rose by {} while the job was read", counter, who,
+                                         count - earlier->errors.at(counter)));
     }
   }
   return news;
@@ -141,7 +141,7 @@ std::optional<Candidate> stuckLinks(const SampledJob& job) {
       if (news.down && !card) card = end;
     }
   }
-  finding.evidence.insert(finding.evidence.end(), ports.begin(), ports.end());
+  finding.evidence.insert(finding.evidence.begin(), ports.begin(), ports.end());
 
   const std::optional<LinkEnd> culprit = card ? card : sharedEnd(links, false);
   Processes blamed;
@@ -155,23 +155,23 @@ std::optional<Candidate> stuckLinks(const SampledJob& job) {
     }
   }
   job.blame(finding, blamed);
-  const std::string count = counted(links.size(), "link");
   if (card) {
-    finding.title = fmt::format("data is stuck at network card {}: {}", describeNic(card->card),
-                                shared ? fmt::format("all {} stuck links use it", links.size()) : "its port is down");
+    finding.title =
+        fmt::format("data is stuck at network card {}: {}", describeNic(card->card),
+                    shared ? fmt::format("each of the {} stuck links uses it", links.size()) : "its port is down");
     for (const std::string& device : split(card->card.device, '+')) finding.nics.push_back({card->card.host, device});
   } else if (culprit) {
-    finding.title = fmt::format("data is stuck on its way to or from {}: all {} stuck links end there",
+    finding.title = fmt::format("data is stuck on its way to or from {}: each of the {} stuck links ends there",
                                 culprit->card.host, links.size());
   } else {
-    finding.title = fmt::format("{} stuck{} from {} to {}", links.size() == 1 ? "the link is" : count + " are",
-                                links.size() == 1 ? "" : ", such as", describeEnd(job, links.front().ends[0]),
-                                describeEnd(job, links.front().ends[1]));
+    finding.title = fmt::format("data is stuck on {} from {} to {}",
+                                links.size() == 1 ? "the link" : counted(links.size(), "link") + ", such as the one",
+                                describeEnd(job, links.front().ends[0]), describeEnd(job, links.front().ends[1]));
     finding.caveat = "either end may be at fault, or the network between them";
     finding.part_unknown = true;
   }
   if (culprit) finding.scope = Scope::Host;
-  finding.settle = "ncclprobe --stages fabric    # on these hosts, under the job's launcher";
+  finding.settle = "ncclprobe --stages fabric    # tests the cards; start it on these hosts with the job's launcher";
   return finding;
 }
 

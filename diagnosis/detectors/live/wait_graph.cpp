@@ -71,7 +71,7 @@ void WaitGraph::addWaitsWithinHosts(const Communicator& communicator) {
   }
 }
 
-/// Whoever is not on both sides of such a wait is dropped, until nobody is.
+/// Drops each process that does not both wait for a call and owe one, again and again. Those left form the circle.
 Processes WaitGraph::findCircle() const {
   std::set<size_t> left(blocked_.begin(), blocked_.end());
   for (size_t before = 0; std::exchange(before, left.size()) != left.size();) {

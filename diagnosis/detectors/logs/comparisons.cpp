@@ -14,8 +14,9 @@ using enum Confidence;
 
 /// Names the culprits only where one value is rarer than all others.
 Candidate difference(const LogFacts& logs, const std::string& subject, const Values& values) {
-  Candidate finding{
-      .severity = troubled(logs) ? Severity::Error : Severity::Warning, .confidence = Likely, .settle = kProbeJob};
+  Candidate finding{.severity = troubled(logs) ? Severity::Error : Severity::Warning,
+                    .confidence = Likely,
+                    .settle = probeCommandFor(logs)};
   std::vector<std::string> parts;
   const Sighting* rarest = &values.begin()->second;
   for (const auto& [value, sighting] : values) {
@@ -114,7 +115,7 @@ Candidates forcedLl128(const LogFacts& logs) {
   const bool forced =
       std::ranges::any_of(values, [](const auto& entry) { return knowledge::forcesLl128(entry.first); });
   return forced ? quoting(blame(logs, {"wrong-results"}, Likely,
-                                "results are wrong, and NCCL_PROTO forces LL128 past NCCL's own check"),
+                                "a collective gave wrong data, and NCCL_PROTO forces LL128 on"),
                           values)
                 : Candidates{};
 }
@@ -164,8 +165,7 @@ Candidates mig(const LogFacts& logs) {
   if (effect == nullptr)
     return asWarnings(blame(logs, {"mig-on"}, Likely, "MIG is on, and NCCL does not support MIG devices"));
   Candidates findings =
-      blame(logs, {"mig-on"}, Likely,
-            "MIG is on: before driver R570, CUDA then shows a process one device and hides the other GPUs");
+      blame(logs, {"mig-on"}, Likely, "MIG is on, so with a driver before R570 a process sees only one device");
   for (Candidate& finding : findings) {
     finding.evidence.push_back(describe(effect->first));
     finding.explains = "duplicate-gpu"_cause;
@@ -175,20 +175,19 @@ Candidates mig(const LogFacts& logs) {
 
 Candidates gpusHidden(const LogFacts& logs) {
   Candidates findings =
-      blame(logs, {"bad-ordinal"}, Likely, "a process asked for a GPU that CUDA does not show it", Blames::Rank);
+      blame(logs, {"bad-ordinal"}, Likely, "a process asked for a GPU that it cannot see", Blames::Rank);
   for (Candidate& finding : findings) finding.ruled_out_by = {"mig"};
   return findings;
 }
 
 Candidates noGpu(const LogFacts& logs) {
-  return yielding(blame(logs, {"no-device"}, Likely, "CUDA shows a process no GPU", Blames::Rank),
-                  Yields::ToObservedFault);
+  return yielding(blame(logs, {"no-device"}, Likely, "a process sees no GPU", Blames::Rank), Yields::ToObservedFault);
 }
 
 Candidates iommuFault(const LogFacts& logs) {
   if (!has(logs, "iommu-fault-on-gpu"))
     return suspect(logs, {"iommu-fault"}, Odds::Fair,
-                   "the IOMMU rejects a device's transfers; see whether it is a GPU or NIC");
+                   "the IOMMU rejects a device's transfers; see whether it is a GPU or a network card");
   return blame(logs, {"iommu-fault"}, Likely, "the IOMMU rejects a GPU's transfers");
 }
 
@@ -213,7 +212,7 @@ Candidates aboutCopies(const LogFacts& logs, Candidate finding, Test test) {
 }
 
 Candidates peerDataWrong(const LogFacts& logs) {
-  const Candidates findings = blame(logs, {"peer-data-wrong"}, Proven, "P2P copies deliver wrong data");
+  const Candidates findings = blame(logs, {"peer-data-wrong"}, Proven, "peer copies deliver wrong data");
   return findings.empty() ? findings
                           : aboutCopies(logs, findings.front(), [](const PeerCopy& copy) { return copy.wrong; });
 }
@@ -224,7 +223,7 @@ Candidates peerCopiesSlow(const LogFacts& logs) {
   return aboutCopies(logs,
                      {.severity = Severity::Warning,
                       .confidence = Proven,
-                      .title = "P2P copies are slower than copies through host memory"},
+                      .title = "peer copies are slower than copies through host memory"},
                      slow);
 }
 

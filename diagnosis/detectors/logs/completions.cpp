@@ -106,7 +106,7 @@ void blamePair(Candidate& finding, const Parties& pair) {
     ends.push_back(party.cards.size() == 1 ? describeNic(party.cards.front()) : name);
   }
   finding.id = "path-broken"_cause;
-  finding.title = fmt::format("RDMA gets no answer either way between {}", join(ends, " and "));
+  finding.title = fmt::format("RDMA gets no answer in either direction between {}", join(ends, " and "));
 }
 
 bool gidIsSuspect(const LogFacts& logs) { return has(logs, "link-local-gid") && !movedData(logs); }
@@ -136,7 +136,7 @@ Candidates unanswered(const LogFacts& logs) {
   return findings;
 }
 
-/// Such a GID works within one Ethernet segment, so it counts only if no data has moved.
+/// A link-local GID works within one Ethernet segment, so it counts only if no data has moved.
 Candidates linkLocalGid(const LogFacts& logs) {
   if (!gidIsSuspect(logs)) return {};
   Candidates findings = suspect(logs, {"ib-retries"}, Odds::High,
@@ -164,7 +164,7 @@ Candidates cardsThatReported(const LogFacts& logs, bool fatal) {
   }
   if (cards.empty()) return {};
   finding.title =
-      fmt::format("{} ({})", fatal ? "an RDMA card reports a fatal error" : "an InfiniBand or RoCE link went down",
+      fmt::format("{} ({})", fatal ? "a network card reports a fatal error" : "an InfiniBand or RoCE link went down",
                   describeList(cards));
   finding.odds = Odds::High;
   if (!fatal && !hasAny(logs, effectsOfLostLink())) finding.severity = Severity::Warning;
@@ -175,7 +175,8 @@ Candidates cardsThatReported(const LogFacts& logs, bool fatal) {
 /// Adds the ends to the finding that the message alone gives.
 Candidates protectionError(const LogFacts& logs) {
   if (!nicWasUsedDirectly(logs)) return {};
-  Candidates findings = suspect(logs, {"ib-protection"}, Odds::Low, "the NIC may not reach GPU memory");
+  Candidates findings =
+      suspect(logs, {"ib-protection"}, Odds::Low, "the network card may be unable to reach GPU memory");
   for (Candidate& finding : findings) addEnds(finding, logs, {"ib-protection"});
   return findings;
 }

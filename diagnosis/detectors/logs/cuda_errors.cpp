@@ -3,6 +3,7 @@
 
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace logs {
@@ -20,7 +21,7 @@ struct AdvisedError {
 constexpr auto kFindKernel =
     "run with CUDA_LAUNCH_BLOCKING=1, or under compute-sanitizer, to find the kernel; if it happens on one GPU only, "
     "look for Xid lines in dmesg";
-constexpr auto kReadXids = "sudo dmesg | ncclprobe analyze -    # on that host";
+constexpr auto kReadXids = "sudo dmesg | ncclprobe analyze -    # on that host: looks for GPU faults";
 
 /// After one of these, every later call of that process fails too: NCCL's, cuBLAS's and cuDNN's among them.
 constexpr auto kKernelFaults = std::to_array<AdvisedError>({
@@ -43,20 +44,20 @@ constexpr auto kKernelFaults = std::to_array<AdvisedError>({
 constexpr auto kRefusals = std::to_array<AdvisedError>({
     {"application-error", "bad-launch", "a kernel's launch asks for more than this GPU allows",
      "look for an empty or a very large tensor; in your own kernel, use fewer threads or less shared memory"},
-    {"application-error", "call-refused", "CUDA refused a call of the program: invalid argument",
+    {"application-error", "call-refused", "CUDA refused one of the program's calls: invalid argument",
      "run with CUDA_LAUNCH_BLOCKING=1 to find the call; look for a size past a limit, or a build for another GPU"},
     {"application-error", "wrong-context", "the program used a stream, event or kernel on the wrong GPU",
      "choose each process's device by its local rank, in every thread, before anything else uses CUDA"},
     {"application-error", "graph-capture", "the program made a call that a CUDA graph's capture does not allow",
      "keep synchronization, allocation and first-use set-up out of the capture, or run without CUDA graphs"},
-    {"application-error", "cuda-forked", "a forked process uses CUDA, which its parent had started",
+    {"application-error", "cuda-forked", "a process uses CUDA after it was forked from one that had started CUDA",
      "start such processes with spawn, and keep CUDA out of DataLoader workers"},
     {"application-error", "cuda-init", "CUDA cannot start in a process, as happens after a fork",
-     "start such processes with spawn; if the process is no fork, see whether nvidia-smi works there",
+     "start such processes with spawn; if the process was not forked, see whether nvidia-smi works there",
      Confidence::Suspect},
-    {"application-error", "math-failed", "a call of cuBLAS or cuDNN failed on the GPU",
+    {"application-error", "math-failed", "a cuBLAS or cuDNN call failed on the GPU",
      "run with CUDA_LAUNCH_BLOCKING=1, since an earlier kernel's fault shows here too; then try a smaller batch"},
-    {"application-error", "math-refused", "cuBLAS or cuDNN does not support a call of the program",
+    {"application-error", "math-refused", "cuBLAS or cuDNN does not support one of the program's calls",
      "check the shapes and types of that call for this GPU, and that only one CUDA is on LD_LIBRARY_PATH"},
     {"gpu-out-of-memory", "math-memory", "a GPU ran out of memory for cuBLAS or cuDNN",
      "look for other processes in nvidia-smi, and use a smaller batch"},
@@ -119,11 +120,11 @@ Candidates kernelFault(const LogFacts& logs) {
   if (const Sighting* xid = find(logs, "xid-other")) finding.evidence.push_back(describe(xid->first));
   if (row->sign == Sign("device-assert")) return {finding};
   finding.settle = kReadXids;
-  // nccl-tests has few kernels but NCCL's.
+  // In nccl-tests, almost every kernel is NCCL's own.
   if (has(logs, "test-started")) {
     finding.id = "nccl-error"_cause;
     finding.fix = "look for Xid lines in dmesg, and try another NCCL";
-    finding.settle = spansHosts(logs) ? kProbeJob : kProbeHost;
+    finding.settle = probeCommandFor(logs);
   }
   const bool metByNccl = find(logs, row->sign)->processes > 0;
   if (!ncclMayBeTooOld(logs) || !(metByNccl || hasAny(logs, {"illegal-access", "unknown-warning", "p2p-cuda"})))

@@ -5,6 +5,7 @@
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/calls/watchdog_ranks.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -94,7 +95,7 @@ Candidates crashed(const LogFacts& logs) {
   };
   for (const JobEvent& event : logs.timeline.events) {
     if (event.sign != "crash" || crashIsFallout(logs, event)) continue;
-    // Any other line about the same death knows more than one without a signal, and the OOM killer's knows most.
+    // Of several lines about a death, one that names a signal is preferred, and the OOM killer's most of all.
     if (first == nullptr || event.name == "oom-killer" ||
         (place(*first) >= kSignalAdvice.end() - 1 && place(event) < place(*first)))
       first = &event;
@@ -185,7 +186,7 @@ struct OutsideEnd {
   const char* fix = "";
 };
 
-/// The first that a log shows is named, because the others are ways to carry it out.
+/// The first row that a log shows is named, because later rows are ways in which earlier ones end a job.
 constexpr auto kOutsideEnds = std::to_array<OutsideEnd>({
     {"time-limit", "the scheduler's time limit", false, "raise the job's time limit, or resume it from a checkpoint"},
     {"node-failure", "the scheduler, because a node failed", true,
@@ -204,11 +205,12 @@ constexpr auto kOutsideEnds = std::to_array<OutsideEnd>({
 /// `clear` says that the job is known to have worked until then.
 std::string describeProgress(const Timeline& timeline, bool clear) {
   if (silenceBeforeEnd(timeline) != Silence::Short) {
-    return fmt::format("; its last step was {:.0f} minutes before, unless the two clocks are in different time zones",
-                       timeline.seconds_to_end.value_or(0) / 60);
+    return fmt::format(
+        "; its last step was {:.0f} minutes earlier, unless the job and the scheduler log in different time zones",
+        timeline.seconds_to_end.value_or(0) / 60);
   }
   if (timeline.finish) return ", after its work was done";
-  if (timeline.steps == 0) return "; the input shows no steps, so it cannot tell work from a hang";
+  if (timeline.steps == 0) return "; the input shows no steps, so the job may have been working or hung";
   if (!clear) return "; the input does not show whether it was still making steps";
   if (timeline.seconds_to_end) return ", while it was making steps";
   return ", after it had made steps; without time stamps, a hang after the last step would look the same";
@@ -232,7 +234,7 @@ Candidates endedFromOutside(const LogFacts& logs) {
     if (clear && end.name != "node-failure") return {finding};
     finding.severity = Severity::Warning;
     finding.untested = true;
-    finding.settle = spansHosts(logs) ? kProbeJob : kProbeHost;
+    finding.settle = probeCommandFor(logs);
     return {finding};
   }
   return {};

@@ -67,7 +67,7 @@ std::vector<Message> libraryMessages() {
        "Gloo cannot connect to a peer's address; check GLOO_SOCKET_IFNAME and the firewall"},
       // Plugins
       {"firewall", {"efa-unresponsive"}, Likely, Nobody,
-       "EFA gets no answer: the security group, a firewall, must allow all traffic to and from itself"},
+       "EFA gets no answer: its firewall (the security group) must allow all traffic within the group"},
       {"locked-memory", {"ofi-no-memory"}, Likely, Host,
        "libfabric cannot pin memory: the memlock limit is too low, or EFA's huge pages have run out"},
       {"gdr-missing", {"ofi-no-gdr"}, Likely, Host, "libfabric cannot use GPU memory: GPUDirect RDMA does not work"},

@@ -24,17 +24,17 @@ const std::vector<FailedWait>& failedWaits() {
       {"rank-absent", {"clients-missing"}, "not all ranks joined the process group before the store timed out",
        "start as many ranks as WORLD_SIZE says, with one MASTER_ADDR and MASTER_PORT; read the missing ranks' logs"},
       {"rank-absent", {"nodes-missing"}, "torchrun's rendezvous timed out: not all of --nnodes joined",
-       "start every node with the same --nnodes, --rdzv-id and --rdzv-endpoint; for late nodes, raise join_timeout in "
+       "start every host with the same --nnodes, --rdzv-id and --rdzv-endpoint; for late hosts, raise join_timeout in "
        "--rdzv-conf"},
       {"rank-absent", {"jax-tasks-missing"}, "not all processes reached JAX's coordinator before it timed out",
        "start num_processes processes, with one coordinator_address that all can reach, and no proxy in between"},
       {"rank-absent", {"loading-timeout"}, "some ranks did not finish loading the model in time",
        "read those ranks' logs for a lack of memory, and compare the speed of their storage"},
-      {"rank-absent", {"gloo-timeout"}, "a Gloo call timed out on the CPU: a rank may not have come to it", kStacks},
-      {"rank-absent", {"xla-timeout"}, "XLA's rendezvous timed out: a device's thread did not come to a collective",
+      {"rank-absent", {"gloo-timeout"}, "a Gloo call timed out on the CPU: a rank may not have reached it", kStacks},
+      {"rank-absent", {"xla-timeout"}, "XLA's rendezvous timed out: a device's thread did not reach a collective",
        kStacks},
       {"rendezvous-closed", {"rendezvous-closed"},
-       "the rendezvous was closed: another node had ended the job, or an earlier job had the same --rdzv-id"},
+       "the rendezvous was closed: another host had ended the job, or an earlier job had the same --rdzv-id"},
       {"engine-timeout", {"engine-call-timeout"},
        "a vLLM worker hangs, or is slower than VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS allows"},
       {"engine-timeout", {"engine-step-timeout"},
@@ -70,8 +70,9 @@ Candidates suspectOfWait(const FailedWait& row, const LogFacts& logs) {
 /// DeepEP's kernels trap when they time out, so the CUDA errors that follow explain nothing.
 Candidates deepEpTimeout(const LogFacts& logs) {
   if (!showsFailure(logs)) return {};
-  Candidates found = blame(logs, {"deepep-timeout"}, Confidence::Likely,
-                           "DeepEP timed out in a dispatch or a combine: a peer did not come, or its data was lost");
+  Candidates found =
+      blame(logs, {"deepep-timeout"}, Confidence::Likely,
+            "DeepEP timed out in a dispatch or a combine: a peer did not join, or its data did not arrive");
   const bool trapped = !found.empty() && found.front().earlier_faults == 0 && firstFault(logs) != nullptr;
   return yielding(found, trapped ? Yields::Never : Yields::ToObservedFault);
 }

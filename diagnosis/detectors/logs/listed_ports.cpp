@@ -1,5 +1,5 @@
 // RDMA ports that are down or slow, in the output of ibstat and its like. Many hosts have ports without a cable, so a
-// port counts only beside like ports of its host.
+// port counts only beside similar ports of its host.
 #include <fmt/core.h>
 
 #include <bit>
@@ -32,7 +32,7 @@ ListedPorts fastestAmong(const ListedPorts& ports) {
 /// Hosts have 1, 2, 4, 8 or 16 ports for their GPUs. Further ones are for storage and management.
 bool isFullSet(const ListedPorts& ports) { return std::has_single_bit(ports.size()); }
 
-/// Whether it is the unused half of a card with two ports, on a host where no like card uses both.
+/// Whether it is the unused half of a card with two ports, on a host where no similar card uses both.
 bool isSpare(const ListedPort& port, const ListedPorts& like) {
   const auto cardOf = [&](const ListedPort& one) {
     return portsWhere(like, [&](const ListedPort& other) { return one.card > 0 && other.card == one.card; });
@@ -57,13 +57,13 @@ std::string shortfallOf(const ListedPort& port, const ListedPorts& host) {
   if (port.active) {
     const bool slow = port.gbits > 0 && port.gbits < fastest.front()->gbits && !isFullSet(fastest) && isFullSet(active);
     return slow && 2 * fastest.size() > active.size()
-               ? fmt::format("runs at {:g} Gb/s, and {} at {:g}", port.gbits, counted(fastest.size(), "like port"),
+               ? fmt::format("runs at {:g} Gb/s, and {} at {:g}", port.gbits, counted(fastest.size(), "similar port"),
                              fastest.front()->gbits)
                : "";
   }
   const bool mayBeUnused = isSpare(port, like) || (port.ethernet && isFullSet(fastest));
   if (mayBeUnused || 2 * active.size() <= like.size()) return {};
-  return fmt::format("is down, and {} like ports are up", active.size());
+  return fmt::format("is down, and {} similar ports are up", active.size());
 }
 
 /// The ports that something is said about, and what is said.

@@ -15,13 +15,13 @@ struct NcclNote {
 // clang-format off
 constexpr auto kNcclNotes = std::to_array<NcclNote>({
     {"bad-setting", "setting-ignored", Severity::Info, "NCCL ignores a setting, or uses another value in its place"},
-    {"nic-skipped", "ib-card-skipped", Severity::Info, "NCCL cannot open an RDMA card, and goes on without it"},
+    {"nic-skipped", "ib-card-skipped", Severity::Info, "NCCL cannot open a network card, and goes on without it"},
     {"driver-too-old", "driver-calls-missing", Severity::Info,
-     "NCCL cannot load some calls of the driver, and goes on without them"},
+     "NCCL cannot load some of the driver's functions, and goes on without them"},
     {"topology-file", "topology-file-unread", Severity::Warning,
      "NCCL cannot open its topology file, and may choose slow paths without it"},
     {"ib-link", "ib-failover", Severity::Warning, "an RDMA port failed, and NCCL moved its traffic to another"},
-    {"nccl-version-differs", "ras-version", Severity::Warning, "RAS meets a process with another NCCL version"},
+    {"nccl-version-differs", "ras-version", Severity::Warning, "NCCL's RAS found a process with another NCCL version"},
 });
 // clang-format on
 

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace logs {
@@ -59,13 +60,13 @@ Candidates pcieNarrow(const LogFacts& logs) {
 Candidates nonfatalXid(const LogFacts& logs) {
   const Sighting* line = find(logs, "xid-nonfatal");
   if (line == nullptr) return {};
-  Candidate finding = note("the driver logged an NVLink error that it calls not fatal", {describe(line->first)});
+  Candidate finding = note("the driver logged a non-fatal NVLink error", {describe(line->first)});
   finding.fix = "none needed, unless it comes again and again or jobs fail";
   return {finding};
 }
 
 Candidates dataCorrupt(const LogFacts& logs) {
-  return yielding(blame(logs, {"wrong-results"}, Proven, "a collective gave wrong results"), Yields::ToAnyFault);
+  return yielding(blame(logs, {"wrong-results"}, Proven, "a collective gave wrong data"), Yields::ToAnyFault);
 }
 
 Candidates ncclHang(const LogFacts& logs) {
@@ -88,7 +89,7 @@ Candidates ncclError(const LogFacts& logs) {
   Candidate finding{.confidence = Likely,
                     .title = "NCCL or CUDA reports an error whose cause this input does not show",
                     .evidence = {describe(line->first)},
-                    .settle = spansHosts(logs) ? kProbeJob : kProbeHost,
+                    .settle = probeCommandFor(logs),
                     .yields = unknown && failed && !ncclMayBeTooOld(logs) ? Yields::ToAnyFault : Yields::ToAnyError,
                     .basis = Basis::Outcome};
   if (const Sighting* chain = find(logs, "error-returned"); chain != nullptr && unknown) {
@@ -118,13 +119,13 @@ Candidates nothingRecognised(const Evidence& evidence) {
   Candidate finding{
       .severity = Severity::Warning,
       .confidence = Proven,
-      .evidence = {fmt::format("read {} of {}", counted(logs.lines, "line"), counted(logs.texts, "text"))},
+      .evidence = {fmt::format("read {} from {}", counted(logs.lines, "line"), counted(logs.texts, "file"))},
       .settle = kProbeHost,
       .untested = true,
       .yields = Yields::ToAnyWarning};
   finding.title = logs.signs.empty() && logs.traits.empty()
                       ? "the input holds nothing that ncclprobe knows"
-                      : "the input shows no fault, but neither that any communication worked";
+                      : "the input shows no fault, but no working communication either";
   return {finding};
 }
 
@@ -137,7 +138,7 @@ Candidates endNotShown(const LogFacts& logs) {
          .confidence = Suspect,
          .title = "the job was making steps, but the input does not show its end: if it then hung, run ncclprobe there",
          .evidence = {"the last step is " + describe(*step)},
-         .settle = spansHosts(logs) ? kProbeJob : kProbeHost,
+         .settle = probeCommandFor(logs),
          .yields = Yields::ToAnyWarning}};
   }
   const Sighting* last = earliest(logs, {"connected", "init-done", "ras-running", "serving"});
@@ -148,7 +149,7 @@ Candidates endNotShown(const LogFacts& logs) {
                "the input does not show the job's end, and a hang prints nothing: if it hung, {}run ncclprobe there",
                anyValueHas(logs, Trait::Transport, "P2P") ? "suspect P2P and " : ""),
            .evidence = {describe(last->first)},
-           .settle = spansHosts(logs) ? kProbeJob : kProbeHost,
+           .settle = probeCommandFor(logs),
            .yields = Yields::ToAnyWarning}};
 }
 

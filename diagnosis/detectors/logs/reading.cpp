@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "diagnosis/next_commands.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis::logs {
@@ -121,6 +122,8 @@ bool anyValueHas(const LogFacts& logs, Trait trait, std::string_view text) {
 
 bool spansHosts(const LogFacts& logs) { return logs.nodes > 1 || logs.hosts.size() > 1; }
 
+const char* probeCommandFor(const LogFacts& logs) { return spansHosts(logs) ? kProbeJob : kProbeHost; }
+
 bool hasGeForce(const LogFacts& logs) { return anyValueHas(logs, Trait::GpuModel, "GeForce"); }
 
 int versionOf(const LogFacts& logs, Trait trait) {
@@ -203,7 +206,7 @@ Candidates suspect(const LogFacts& logs, const Signs& signs, Odds odds, const st
   Candidates findings = blame(logs, signs, Confidence::Suspect, title);
   for (Candidate& finding : findings) {
     finding.odds = odds;
-    finding.settle = spansHosts(logs) || has(logs, "connect-blocked") ? kProbeJob : kProbeHost;
+    finding.settle = has(logs, "connect-blocked") ? kProbeJob : probeCommandFor(logs);
   }
   return findings;
 }
@@ -213,7 +216,7 @@ Candidates suspectForStall(const LogFacts& logs, const Stall& stall, Odds odds, 
   return {{.confidence = Confidence::Suspect,
            .title = title,
            .evidence = {stall.what, describe(atRow ? *logs.last_line : stall.shown_by->first)},
-           .settle = spansHosts(logs) || stall.in_init ? kProbeJob : kProbeHost,
+           .settle = stall.in_init && logs.nodes != 1 ? kProbeJob : probeCommandFor(logs),
            .odds = odds}};
 }
 

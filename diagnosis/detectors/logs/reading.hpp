@@ -14,17 +14,16 @@ using knowledge::has;
 using knowledge::Sign;
 using Signs = std::vector<Sign>;
 
-/// Whom a line incriminates: nobody, or the hosts or ranks that printed it.
+/// Whom a line blames: nobody, or the hosts or ranks that printed it.
 enum class Blames { Nobody, Host, Rank };
 
-inline constexpr const char* kProbeHost = "ncclprobe";
-inline constexpr const char* kProbeJob = "mpirun -np N ncclprobe    # with the job's own hosts, launcher and settings";
-inline constexpr const char* kRunWithLog = "NCCL_DEBUG=INFO YOUR_COMMAND 2>&1 | tee job.log; ncclprobe analyze job.log";
+/// Gives the command that tests the job's hosts. It has a launcher only if the logs show several.
+const char* probeCommandFor(const LogFacts& logs);
 
 /// Returns null if none of the signs was seen.
 const Sighting* earliest(const LogFacts& logs, const Signs& signs);
 inline bool hasAny(const LogFacts& logs, const Signs& signs) { return earliest(logs, signs) != nullptr; }
-/// Returns the earliest line that is a fault in itself, and no mere consequence, or null.
+/// Returns the earliest line that is a fault in itself, and not a consequence of one, or null.
 const Sighting* firstFault(const LogFacts& logs);
 /// Whether any of those lines is more than an unknown warning.
 bool hasKnownFault(const LogFacts& logs);

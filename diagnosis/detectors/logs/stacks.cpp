@@ -7,6 +7,7 @@
 #include "base/text.hpp"
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 #include "model/wording.hpp"
 
 namespace ncclprobe::diagnosis {
@@ -46,7 +47,7 @@ std::string describeStacks(const Stacks& stacks) {
 Candidate suspectFromStacks(CauseId cause, const std::string& lead, const std::vector<Stacks>& groups) {
   Candidate finding{.id = cause,
                     .confidence = Confidence::Suspect,
-                    .settle = "ncclprobe watch -- COMMAND    # the job's own command; it records every rank's calls",
+                    .settle = kWatchJob,
                     .yields = Yields::ToAnyFault,
                     .is_outcome = true,
                     .basis = Basis::RankCounts};
@@ -86,9 +87,9 @@ Candidates judgeStacks(const LogFacts& logs) {
     if (groups.size() == 2 && groups[0].size() < groups[1].size()) findings.back().ranks = ranksOfStacks(groups[0]);
   }
   if (!outside.empty()) {
-    findings.push_back(
-        suspectFromStacks("rank-absent", "not all have come to the call in which others wait", {outside, waiting}));
-    findings.back().fix = "find out why that process is there; dump it again to see whether it moves";
+    findings.push_back(suspectFromStacks("rank-absent", "not every process has reached the call in which others wait",
+                                         {outside, waiting}));
+    findings.back().fix = "find out why that process is there; take its stack again to see whether it moves";
     if (outside.size() <= waiting.size()) findings.back().ranks = ranksOfStacks(outside);
   }
   const bool inNccl = std::ranges::any_of(waiting, [](auto* stack) { return stack->doing >= Doing::InNccl; });

@@ -11,18 +11,18 @@ namespace {
 uint64_t countOf(const LogFacts& logs, Sign sign) { return has(logs, sign) ? find(logs, sign)->count : 0; }
 
 std::optional<Stall> stallOfTest(const LogFacts& logs) {
-  const char* doubt = has(logs, "interrupted") ? "and was interrupted" : "(a hang, or a cut-off paste)";
+  const char* doubt = has(logs, "interrupted") ? "(it was interrupted)" : "(a hang, or a cut-off paste)";
   if (countOf(logs, "test-started") > countOf(logs, "test-passed") && !has(logs, "wrong-results")) {
-    return Stall{
-        false,
-        fmt::format("the test stops {} {}", has(logs, "test-row") ? "partway" : "before its first result", doubt),
-        find(logs, "test-started")};
+    return Stall{false,
+                 fmt::format("the test's output stops {} {}",
+                             has(logs, "test-row") ? "partway" : "before its first result", doubt),
+                 find(logs, "test-started")};
   }
   const bool noTable = has(logs, "test-header") && !hasAny(logs, {"test-row", "test-passed", "wrong-results"});
   if (has(logs, "test-started") ? countOf(logs, "test-options") > countOf(logs, "test-started") : noTable)
-    return Stall{true, fmt::format("the test stops before its table {}", doubt), find(logs, "test-header")};
+    return Stall{true, fmt::format("the test's output stops before its table {}", doubt), find(logs, "test-header")};
   if (has(logs, "peer-test-started") && !has(logs, "peer-test-passed") && !has(logs, "peer-data-wrong")) {
-    return Stall{false, fmt::format("the peer copy test stops {}", doubt), find(logs, "peer-test-started")};
+    return Stall{false, fmt::format("the peer copy test's output stops {}", doubt), find(logs, "peer-test-started")};
   }
   return std::nullopt;
 }
@@ -79,7 +79,8 @@ std::optional<Stall> stallOf(const LogFacts& logs) {
   if (auto stall = stallOfTest(logs)) return stall;
   if (!has(logs, "nccl-line") || has(logs, "closed") || has(logs, "test-passed")) return std::nullopt;
   if (has(logs, "ras-running"))
-    return Stall{false, "the job is running, by RAS, and its logs stop without an error", find(logs, "ras-running")};
+    return Stall{false, "RAS says that the job is running, and its logs stop without an error",
+                 find(logs, "ras-running")};
   return std::nullopt;
 }
 

@@ -3,6 +3,7 @@
 #include "diagnosis/detectors/calls/job.hpp"
 #include "diagnosis/detectors/logs/completions.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace logs {
@@ -83,9 +84,9 @@ const std::vector<Suspicion>& suspicions() {
   constexpr auto kMixed = "with mixed hardware, ranks may choose different algorithms";
   constexpr auto kAbsent = "a rank may be busy elsewhere, or never have started";
   constexpr auto kCalls = "the ranks may have made different calls";
-  constexpr auto kAcs = "ACS or the IOMMU may be in the way of P2P traffic";
+  constexpr auto kAcs = "ACS or the IOMMU may be in the way of peer traffic";
   constexpr auto kGeForce = "the driver may offer P2P that these GeForce cards do not have";
-  constexpr auto kNic = "ACS or the IOMMU may block traffic between GPU and NIC";
+  constexpr auto kNic = "ACS or the IOMMU may block traffic between a GPU and a network card";
   constexpr auto kInterface = "NCCL may have chosen an interface that its peers cannot reach";
   constexpr auto kFirewall = "a firewall or a missing route may block NCCL's connections";
   // clang-format off
@@ -98,8 +99,8 @@ const std::vector<Suspicion>& suspicions() {
       {.cause = "collective-mismatch", .odds = Low, .title = kCalls, .stalls = InCollective, .blames_calls = true},
       {"ib-transport-broken", Low, "the fabric may lose traffic", {}, InCollective,
        [](L logs) { return anyValueHas(logs, Trait::Network, "IB") && spansHosts(logs); }},
-      {.cause = "p2p-broken", .odds = High, .title = "P2P copies between GPUs may be lost", .stalls = InCollective,
-       .when = p2pMayBeLost, .quotes = p2pLine},
+      {.cause = "p2p-broken", .odds = High, .title = "the job may hang because peer copies do not arrive",
+       .stalls = InCollective, .when = p2pMayBeLost, .quotes = p2pLine},
       {.cause = "acs-iommu", .odds = Fair, .title = kAcs, .stalls = InCollective, .when = p2pMayBeLost,
        .quotes = acsLine, .explains = "p2p-broken"_cause},
       {.cause = "p2p-driver", .odds = Fair, .title = kGeForce, .stalls = InCollective,
@@ -121,8 +122,8 @@ const std::vector<Suspicion>& suspicions() {
        .high_when = hasDriver545, .explains = "p2p-broken"_cause, .yields = Yields::Never},
       {.cause = "hardware-differs", .odds = High, .title = kMixed, .signs = {"wrong-results"}, .when = hardwareIsMixed,
        .quotes = mixedHardware, .explains = "data-corrupt"_cause},
-      {.cause = "ll128", .odds = Fair, .title = "the LL128 protocol may corrupt data here", .signs = {"wrong-results"},
-       .explains = "data-corrupt"_cause},
+      {.cause = "ll128", .odds = Fair, .title = "the LL128 protocol may give wrong data here",
+       .signs = {"wrong-results"}, .explains = "data-corrupt"_cause},
       // CUDA fails, or the ranks misread each other.
       {.cause = "nccl-too-old", .odds = High, .title = "CUDA fails, and this NCCL may be older than the GPU",
        .signs = {"illegal-access", "unknown-warning", "p2p-cuda", "launch-refused"},
@@ -130,7 +131,7 @@ const std::vector<Suspicion>& suspicions() {
        .quotes = valuesOf<Trait::NcclVersion>},
       {"p2p-transport-broken", Fair, "CUDA refuses NCCL's P2P connection; try NCCL_P2P_DISABLE=1",
        {"peer-refused", "p2p-cuda"}},
-      {"nccl-version-differs", Fair, "ranks misread each other, and may load different NCCL versions",
+      {"nccl-version-differs", Fair, "ranks cannot parse each other's messages, so their NCCL versions may differ",
        {"bad-address-family", "bootstrap-truncated"}},
       {"settings-differ", Fair, "a setting such as NCCL_CUMEM_ENABLE may differ between ranks", {"p2p-cuda"}},
       {"settings-differ", Fair, "NCCL's settings may differ between ranks", {"bootstrap-truncated", "no-transport"}},
@@ -141,7 +142,7 @@ const std::vector<Suspicion>& suspicions() {
        {"shm-cuda", "shm-attach", "host-memory"}, No, mayUseCumemHost,
        [](L logs) { return hasAny(logs, {"shm-cuda", "cumem-host-off", "shm-size-zero"}); }},
       {"shm-too-small", Fair, "NCCL cannot create a file in /dev/shm, which may be too small", {"shm-create"}},
-      {"shm-transport-broken", Fair, "ranks cannot share memory: /dev/shm may be cleaned, or not common to them",
+      {"shm-transport-broken", Fair, "ranks cannot share memory: they may not share /dev/shm, or its files get deleted",
        {"shm-attach", "shm-cuda", "shm-create"}},
       {"fabric-manager", High, "NVLS fails, perhaps because Fabric Manager was restarted or has faulted",
        {"nvls-cuda"}},
@@ -149,7 +150,7 @@ const std::vector<Suspicion>& suspicions() {
       {"driver-unusable", Fair, "NVML cannot query a GPU; see whether nvidia-smi works there", {"nvml-query"}},
       {"gpu-hardware", Low, "the driver logged an Xid, which a program's bug or the hardware can cause", {"xid-other"}},
       {.cause = "gpu-hardware", .odds = Low,
-       .title = "the driver logged an NVLink error, though one that it calls not fatal",
+       .title = "the driver logged a non-fatal NVLink error",
        .signs = {"xid-nonfatal"}, .when = showsFailure, .quotes = firstErrorLine},
       // Without a bridge, all links of a PCIe card are inactive, so that counts only beside a failure.
       {"gpu-hardware", Low, "all NVLinks are inactive", {"links-inactive"}, No, troubled},
@@ -174,7 +175,8 @@ const std::vector<Suspicion>& suspicions() {
       {"acs-iommu-nic", Fair, kNic, {"ib-protection"}},
       {"locked-memory", Fair, "memory cannot be pinned; the memlock limit may be too low",
        {"ib-register", "host-memory"}},
-      {"gdr-missing", Fair, "GPU memory may not be registrable: check nvidia-peermem or DMA-BUF", {"ib-register"}},
+      {"gdr-missing", Fair, "registering GPU memory for RDMA may fail: check nvidia-peermem or DMA-BUF",
+       {"ib-register"}},
       {"ib-transport-broken", Low, "NCCL fails over InfiniBand or RoCE",
        {"ib-retries", "ib-modify-qp", "ib-other", "ib-access", "ib-protection", "ib-register"}},
   };
@@ -193,7 +195,7 @@ Candidates suspectOf(const Suspicion& row, const Evidence& evidence) {
     if (stall->in_init == (row.stalls == Stalls::InInit)) found = suspectForStall(logs, *stall, odds, row.title);
   }
   if (found.empty()) return {};
-  // A test program makes the right calls, and so has a job whose records show all ranks in the same one.
+  // A test program makes the right calls. So does a job whose records show all ranks in the same call.
   if (row.blames_calls && (hasAny(logs, {"test-started", "peer-test-started"}) || calls::allRanksArrived(evidence)))
     return {};
   Candidate& candidate = found.front();
@@ -209,7 +211,7 @@ Candidates hangWithoutLead(const LogFacts& logs) {
   const auto stall = stallOf(logs);
   if (stall && stall->shown_by == find(logs, "test-header")) {
     Candidates found = suspectForStall(logs, *stall, Odds::High, "the test may hang in NCCL's init");
-    found.front().fix = "run it again with NCCL_DEBUG=INFO to see how far each rank comes";
+    found.front().fix = "run it again with NCCL_DEBUG=INFO to see how far each rank gets";
     found.front().place = 0;
     return yielding(found, Yields::ToAnyFault);
   }
@@ -222,7 +224,7 @@ Candidates hangWithoutLead(const LogFacts& logs) {
   candidate.fix = "find the rank or the link that the others wait for before you change anything";
   if (!hasAny(logs, {"test-started", "peer-test-started"})) {
     candidate.fix += ": record each rank's calls, or take stacks (py-spy dump) while it hangs";
-    candidate.settle = "ncclprobe watch -- COMMAND    # the job's own command, on each host";
+    candidate.settle = kWatchJob;
   }
   return yielding(found, Yields::ToAnyFault);
 }

@@ -6,6 +6,7 @@
 #include "base/text.hpp"
 #include "diagnosis/detector.hpp"
 #include "diagnosis/detectors/logs/reading.hpp"
+#include "diagnosis/next_commands.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace logs {
@@ -69,8 +70,8 @@ Candidates wornHardware(const LogFacts& logs) {
        degraded(logs, "memory-worn", "a GPU's memory has had more errors than its maker allows", kReplace),
        degraded(logs, "remap-pending", "a bad row or page of a GPU's memory waits for a reset to be remapped", kReset),
        degraded(logs, "reset-needed", "the driver says that a GPU needs a reset", kReset),
-       degraded(logs, "switch-nonfatal", "an NVSwitch has logged errors that it calls not fatal",
-                "look whether they come again; if they do, or come with failures, tell the vendor", "SXid")});
+       degraded(logs, "switch-nonfatal", "an NVSwitch has logged non-fatal errors",
+                "see whether they come again; if they do, or come with failures, tell the vendor", "SXid")});
   return allOf({suspectedIfTroubled(logs, findings),
                 asNotes(degraded(logs, "switch-corrected", "an NVSwitch has logged errors that do no harm",
                                  "none needed", "SXid"))});

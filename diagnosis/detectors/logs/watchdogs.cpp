@@ -60,11 +60,11 @@ Candidates rankAbsent(const LogFacts& logs) {
   if (logs.behind) {
     return {{.confidence = Suspect,
              .title = (logs.behind->ranks.empty() ? "some ranks" : describeRanks(logs.behind->ranks)) +
-                      " launched fewer collectives than the others: absent, if a second RAS query says the same",
+                      " launched fewer collectives than the others, and may be absent",
              .evidence = {describe(logs.behind->first)},
              .ranks = logs.behind->ranks,
              .hosts = logs.behind->hosts,
-             .settle = "ncclras -v",
+             .settle = "ncclras -v    # asks RAS again: a rank that is still as far behind is absent",
              .yields = Yields::ToAnyFault,
              .basis = Basis::RankCounts}};
   }
@@ -76,25 +76,27 @@ Candidates rankAbsent(const LogFacts& logs) {
       logged && silent.size() == 1 && std::ranges::all_of(logs.watchdogs, &WatchdogReport::numbered_as_job);
   // A launcher ends all ranks at the first timeout. That explains scattered silence better than several faults do.
   const bool scattered = silent.back() - silent.front() >= std::ssize(silent);
-  return {{.confidence = likely ? Likely : Suspect,
-           .title = fmt::format("the others time out, but not {}: absent from the collective{}", describeRanks(silent),
-                                !logged     ? ", or from this input"
-                                : scattered ? ", or ended before their own timeout"
-                                            : ""),
-           .evidence = {describe(find(logs, "timeout")->first)},
-           .ranks = silent,
-           .settle = kProbeJob,
-           .yields = likely ? Yields::ToObservedFault : Yields::ToAnyFault,
-           .basis = scattered ? Candidate().basis : Basis::RankCounts,
-           .odds = scattered ? Odds::Low : Candidate().odds}};
+  return {
+      {.confidence = likely ? Likely : Suspect,
+       .title = fmt::format("{} did not time out with the others: absent from the collective{}", describeRanks(silent),
+                            !logged     ? ", or from this input"
+                            : scattered ? ", or ended before their own timeout"
+                                        : ""),
+       .evidence = {describe(find(logs, "timeout")->first)},
+       .ranks = silent,
+       .settle = probeCommandFor(logs),
+       .yields = likely ? Yields::ToObservedFault : Yields::ToAnyFault,
+       .basis = scattered ? Candidate().basis : Basis::RankCounts,
+       .odds = scattered ? Odds::Low : Candidate().odds}};
 }
 
 Candidates rankUnresponsive(const LogFacts& logs) {
   const std::optional<Sighting>& lost = logs.unresponsive;
   if (!lost) return {};
   return {{.confidence = Likely,
-           .title = (lost->ranks.empty() ? "a process on " + describeList(lost->hosts) : describeRanks(lost->ranks)) +
-                    " is unresponsive, by RAS: stopped, dead or cut off",
+           .title = "RAS reports " +
+                    (lost->ranks.empty() ? "a process on " + describeList(lost->hosts) : describeRanks(lost->ranks)) +
+                    " as unresponsive: stopped, dead or cut off",
            .evidence = {describe(lost->first)},
            .ranks = lost->ranks,
            .hosts = lost->hosts}};

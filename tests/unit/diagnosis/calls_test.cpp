@@ -205,10 +205,23 @@ TEST(Calls, OrderMakesADeadlockUnlessTheCallsAreGrouped) {
   pair.expect("nccl-hang", {}, "transport");
 }
 
+TEST(Calls, TheReplayIsSpeltForTheJobsHosts) {
+  const auto commandOn = [](const std::vector<std::string>& hosts) {
+    Recorded job(4);
+    job.issueOnAll(kSum, Returned);
+    for (int rank = 0; rank < 4; ++rank) job[rank].host = hosts[rank];
+    const std::string line = job.expect("nccl-hang", {}).settle;
+    return line.substr(0, line.find("    # "));
+  };
+  EXPECT_EQ(commandOn({"a", "a", "a", "a"}), "ncclprobe replay 'my dir'");
+  EXPECT_EQ(commandOn({"b", "b", "b", "a"}), "mpirun -np 4 -H b:3,a:1 ncclprobe replay 'my dir'");
+  EXPECT_EQ(commandOn({"a", "a", "", ""}), "mpirun -np 4 -H HOST1:GPUS,HOST2:GPUS ncclprobe replay 'my dir'");
+}
+
 TEST(Calls, AllInOneCallSuspectsTheTransport) {
   Recorded job(4);
   job.issueOnAll(kSum, Returned);
-  EXPECT_EQ(job.expect("nccl-hang", {}, "none has finished").settle, "mpirun -np 4 ncclprobe replay 'my dir'");
+  job.expect("nccl-hang", {}, "none has finished");
   job[3].calls[0].state = Completed;
   job.issue(3, kSum, Returned);
   job.expect("nccl-hang", {}, "does not finish on ranks 0-2");

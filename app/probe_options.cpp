@@ -211,6 +211,7 @@ starts your job: mpirun, srun or torchrun --no-python.
 
 Examples:
   ncclprobe                                   test all GPUs of this host
+  mpirun -np 8 ncclprobe                      the same, under MPI
   mpirun -np 16 -H a:8,b:8 ncclprobe          test two hosts
   ncclprobe attach                            explain a job that hangs right now
   ncclprobe analyze job.log                   explain a job that has ended

@@ -89,8 +89,8 @@ class Comparison:
         return runs
 
     def lost_writes(self) -> None:
-        runs = self.proven_runs(self.ranks, SHARING, FAULTS | {"GPU_FAULT": "lost-p2p"})
-        show_times("lost writes, workaround seen", [run.first("NCCL_P2P_DISABLE=1 +passes") for run in runs], 6)
+        runs = self.proven_runs(self.ranks, [*SHARING, "--verbose"], FAULTS | {"GPU_FAULT": "lost-p2p"})
+        show_times("lost writes, workaround seen", [run.first("NCCL_P2P_DISABLE=1: passes") for run in runs], 6)
         show_verdicts("lost writes, proven verdict", runs, 14)
 
     def one_rank_of_six(self) -> None:

@@ -35,6 +35,11 @@ ProgressLine preflightLine(const Report& soFar) {
   return {"preflight", std::string(mark), text};
 }
 
+std::string peerMatrix(const Evidence& evidence) {
+  const std::string matrix = linkMatrices(evidence, 1, 16);
+  return matrix.empty() ? "" : "Peer copies: each cell is a link's speed, or how it failed.\n" + matrix;
+}
+
 ProgressLine p2pLine(Outcome outcome, const std::string& summary, const Evidence& evidence, bool verbose) {
   std::map<Outcome, size_t> counts;
   std::vector<double> rates;
@@ -61,7 +66,7 @@ ProgressLine p2pLine(Outcome outcome, const std::string& summary, const Evidence
   } else if (isFailure(outcome)) {
     text = incident != evidence.incidents.end() ? describe(incident->groups.front()) : "a peer copy failed";
   }
-  return {"p2p", markOf(outcome), text, verbose ? linkMatrices(evidence, 1, 16) : ""};
+  return {"p2p", markOf(outcome), text, verbose ? peerMatrix(evidence) : ""};
 }
 
 std::string describeIncident(const Trial& trial) {

@@ -27,9 +27,9 @@ Screen screenOf(std::FILE* stream, bool verbose) {
   const Environment environment = currentEnvironment();
   const auto variable = [&](const char* key) { return lookup(environment, key).value_or(""); };
   winsize size{};
-  // Open MPI gives each rank a terminal even if its own output goes to a file, but that terminal then has no size.
-  const bool terminal =
-      ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && (size.ws_col > 0 || variable("OMPI_COMM_WORLD_RANK").empty());
+  // Open MPI and `srun -u` give a rank a terminal even if their own output goes to a file, but it then has no size.
+  const bool launched = environment.contains("OMPI_COMM_WORLD_RANK") || environment.contains("SLURM_PROCID");
+  const bool terminal = ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && (size.ws_col > 0 || !launched);
   Screen screen{.redraws = terminal && variable("TERM") != "dumb", .verbose = verbose};
   screen.colour = screen.redraws && variable("NO_COLOR").empty();
   if (size.ws_col > 0) screen.width = std::min<size_t>(size.ws_col, kWidestToRead);

@@ -17,8 +17,7 @@ std::string matrix(const std::string& host, const LinkIndex& links, size_t mostR
   for (const auto& [link, result] : links) ranks.insert(link[0]);
   std::string text;
   if (ranks.size() <= mostRanks) {
-    text = fmt::format("Peer copies on {}, from the row's rank to the column's, in GB/s if they pass\n{:>5}",
-                       printable(host), "");
+    text = fmt::format("GB/s on {}, from the row's rank to the column's memory\n{:>5}", printable(host), "");
     for (int owner : ranks) text += fmt::format("{:>7}", owner);
     for (int initiator : ranks) {
       text += fmt::format("\n{:>5}", initiator);

@@ -66,13 +66,23 @@ std::string paintedHeadline(const Report& report, const Screen& screen) {
          screen.paint(Ink::Bold, text.substr(status));
 }
 
+/// A quoted line starts with "PATH:LINE:". The end of a path is enough to tell the ranks' logs apart.
+std::string withShortPath(const std::string& line) {
+  constexpr size_t kLongestPath = 32;
+  const size_t end = line.find_first_of(": ");
+  if (end == std::string::npos || line[end] != ':' || end <= kLongestPath) return line;
+  const size_t slash = std::min(line.find('/', end - kLongestPath), line.rfind('/', end));
+  return slash < end && slash > 3 ? "..." + line.substr(slash) : line;
+}
+
 void addWhy(Rows& rows, const Finding& finding, bool verbose) {
   std::vector<std::string> lines;
   if (finding.cause) lines.push_back(fmt::format("{} ({})", finding.cause->text, describe(finding.cause->confidence)));
   const size_t most = lines.size() + kEvidenceLines;
   for (const std::string& line : finding.evidence) {
     const bool hexValues = contains(line, "(0x");
-    if (verbose || (lines.size() < most && !hexValues && line != finding.title)) lines.push_back(line);
+    if (verbose || (lines.size() < most && !hexValues && line != finding.title))
+      lines.push_back(verbose ? line : withShortPath(line));
   }
   for (const std::string& line : lines) rows.add(&line == lines.data() ? "Why" : "", line);
 }
@@ -138,7 +148,9 @@ const Finding* leadingFinding(const Verdict& verdict) {
 
 bool isFurtherFault(const Finding& finding, const Finding* leading) {
   if (leading == nullptr || &finding == leading || finding.severity != Severity::Error) return false;
-  return finding.explains.empty() && finding.confidence != Confidence::Suspect && finding.fix != leading->fix;
+  const bool sameGpus = !finding.ranks.empty() && finding.ranks == leading->ranks && finding.scope == leading->scope;
+  return !sameGpus && finding.explains.empty() && finding.confidence != Confidence::Suspect &&
+         finding.fix != leading->fix;
 }
 
 std::string describeProof(const Workaround& workaround) {

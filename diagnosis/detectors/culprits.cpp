@@ -54,12 +54,19 @@ std::string nameOfCulprit(const Culprit& culprit) {
 std::string repairOf(const Evidence& evidence, const Culprit& culprit) {
   if (culprit.confidence != Confidence::Proven)
     return "this is not proven, so replace nothing yet: run again with more GPUs or hosts, or a larger --budget";
-  if (culprit.usual_busbw > 0 || culprit.hosts.size() != 1 || curedAs(evidence, "ib-transport-broken") == nullptr)
-    return {};
-  return fmt::format(
-      "it fails only over InfiniBand or RoCE, so check the network cards of {}, their cables and their switch ports "
-      "(ibstat, dmesg)",
-      culprit.hosts.front());
+  if (culprit.usual_busbw > 0 || culprit.hosts.size() != 1) return {};
+  const std::string& host = culprit.hosts.front();
+  if (curedAs(evidence, "ib-transport-broken") != nullptr) {
+    return fmt::format(
+        "it fails only over InfiniBand or RoCE, so check the network cards of {}, their cables and their switch ports "
+        "(ibstat, dmesg)",
+        host);
+  }
+  if (culprit.kind == CulpritKind::Gpu)
+    return "look for that GPU's Xid lines in dmesg; then reset, reseat or replace it";
+  return culprit.kind == CulpritKind::Host
+             ? fmt::format("check the network cards, cables, driver and dmesg of {}, and reboot it", host)
+             : "";
 }
 
 Candidate blameCulprit(const Evidence& evidence, const Culprit& culprit) {

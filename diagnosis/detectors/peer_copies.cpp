@@ -190,11 +190,11 @@ Candidates copySpeedUnjudged(const Evidence& evidence) {
   }
   std::erase_if(unrated, [&](int rank) { return notTimed.contains(rank); });
   if (!unrated.empty()) {
-    gaps.push_back(fmt::format("against a rating for {} (the hardware states none)",
-                               describeRanks({unrated.begin(), unrated.end()})));
+    gaps.push_back(
+        fmt::format("for {} (the hardware reports no rated speed)", describeRanks({unrated.begin(), unrated.end()})));
   }
   if (gaps.empty()) return {};
-  Candidate finding = note("the speed of copies was not judged " + join(gaps, ", nor "));
+  Candidate finding = note("the speed of copies was not fully judged " + join(gaps, ", nor "));
   finding.yields = Yields::ToAnyError;
   finding.basis = Basis::Circumstance;
   return {finding};

@@ -51,7 +51,8 @@ Candidates curedBySwitches(const Evidence& evidence) {
     if (row->means == "shm-transport-broken"_cause) candidate.ruled_out_by = {"shm-too-small"};
     if (row->means != "p2p-transport-broken"_cause) continue;
     candidate.ruled_out_by = {"p2p-broken"};
-    if (evidence.outcomeOf(Stage::P2p) == Outcome::Pass) candidate.evidence.emplace_back("raw peer copies passed");
+    if (evidence.outcomeOf(Stage::P2p) == Outcome::Pass)
+      candidate.evidence.emplace_back("peer copies without NCCL passed");
     candidate.caveat =
         "this helps only NCCL: if P2P itself is broken, peer copies outside NCCL (PyTorch's, vLLM's own allreduce) "
         "still lose data";

@@ -31,7 +31,7 @@ class RealVerbs(ProbeTest):
             ("corrupt,min-bytes=100000", "failed", "nic-broken", "512 KiB"),
             ("flap,after=500000", "failed", "nic-broken", "link_downed grew by 1"),
             ("drop,mtu=1024", "failed", "mtu-mismatch", "an MTU of 1024"),
-            ("slow", "degraded", "nic-slow", "like cards reach"),
+            ("slow", "degraded", "nic-slow", "similar cards reach"),
             ("memlock", "failed", "locked-memory", "ibv_reg_mr"),
         ]:
             with self.subTest(fault):

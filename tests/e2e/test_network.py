@@ -28,7 +28,7 @@ class FourHosts(ProbeTest):
         run = self.start_on(self.cluster()).finish()
         self.assert_verdict(run, "healthy")
         self.assertEqual((run.report["network"]["paths_tested"], run.report["network"]["blocked"]), (12, []))
-        self.assertIn("out/report.html on n1", run.stdout)
+        self.assertIn("out/report.html\n            (on n1)", run.stdout)
 
     def test_a_firewall_between_two_hosts_is_named(self):
         cluster = self.cluster()

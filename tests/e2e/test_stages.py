@@ -99,8 +99,8 @@ class Preflight(ProbeTest):
 
 class PeerCopies(ProbeTest):
     def test_one_bad_link_is_named_and_its_ends_are_not(self):
-        run = self.simulate("corrupt,link=1-3,stage=p2p")
-        self.assert_verdict(run, "degraded", "p2p-broken")
+        run = self.simulate("corrupt,link=1-3,stage=p2p", "--verbose")
+        self.assert_verdict(run, "failed", "p2p-broken")
         self.assertEqual((run.finding["links"], run.finding["ranks"]), ([[1, 3]], []))
         self.assertIn("1->3: first wrong offset", run.stdout)
 

@@ -113,7 +113,7 @@ class Layout(ProbeTest):
         plain, verbose = (
             self.simulate("corrupt,transport=p2p", *FEW_SIZES, *flags, ranks=2) for flags in ([], ["--verbose"])
         )
-        for detail in ("NCCL_P2P_DISABLE=1: passes", "Peer copies on", "(0x", "Reproduce"):
+        for detail in ("NCCL_P2P_DISABLE=1: passes", "Peer copies:", "(0x", "Reproduce"):
             self.assertIn(detail, verbose.stdout)
             self.assertNotIn(detail, plain.stdout)
 
@@ -133,6 +133,7 @@ class Layout(ProbeTest):
         self.assertIn("\x1b[1", self.on_terminal(command))
         self.assertNotIn("\x1b", self.on_terminal(command, NO_COLOR="1"))
         self.assertNotIn("\x1b", self.on_terminal(command, TERM="dumb"))
+        self.assertNotIn("\x1b", self.on_terminal(command, columns=0, SLURM_PROCID="0"))  # This is `srun -u`.
 
     def test_machines_get_no_colour_on_a_terminal(self):
         command = mpirun(2, ["--simulate", "healthy", "--json", *FEW_SIZES])

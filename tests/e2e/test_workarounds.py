@@ -19,7 +19,7 @@ class Workarounds(ProbeTest):
         self.assertIn("still lose data", run.report["workaround"]["caveats"][0])
         self.assertLessEqual(len(run.stdout[run.stdout.index("FAILED") :].splitlines()), 24)
         evidence = run.folder / "out" / "evidence"
-        self.assertIn("ranks 0-3: allreduce of 8 B, enqueued", (evidence / "steps.txt").read_text())
+        self.assertIn("ranks 0-3: allreduce of 8 bytes, enqueued", (evidence / "steps.txt").read_text())
         self.assertIn("libnccl", (evidence / "stacks.txt").read_text())
         self.assertIn("via P2P", (evidence / "trial-1" / "rank-3.log").read_text())
         self.assertIn("<gpu", (evidence / "trial-1" / "rank-0.topology.xml").read_text())
@@ -85,7 +85,7 @@ class Workarounds(ProbeTest):
         self.assert_workaround(run, {"NCCL_ALGO": "allreduce:tree"}, "likely")
         self.assertIn("allgather gives wrong data", " ".join(run.report["workaround"]["caveats"]))
         self.assertNotIn("setting-cures", run.ids)
-        self.assertIn("unknown", run.report["workaround"]["cost"])
+        self.assertIn("leaving the faulty part out", run.report["workaround"]["cost"])
 
     def test_subsets_do_without_the_graph_file(self):
         graphs = self.new_folder() / "graph.xml"

@@ -49,7 +49,8 @@ Candidates acsIommu(const Evidence& evidence) {
     if (!struck(tested)) {
       if (evidence.outcomeOf(Stage::P2p) == Outcome::Pass)
         finding.title = "peer copies passed although " + finding.title;
-      finding.fix = "none needed unless peer copies fail or are slow";
+      finding.fix = anyCopyFailed(evidence) ? "none needed unless most peer copies on this host fail or are slow"
+                                            : "none needed unless peer copies fail or are slow";
       return obstacles.found() && !guest ? finding : MaybeCandidate{};
     }
     if (!obstacles.found() && !obstacles.acs_unknown) return {};

@@ -156,7 +156,7 @@ class CardTiming {
   [[nodiscard]] std::string describe(CardId card, const std::map<double, double>& usual) const {
     const CardResult& result = cluster_.cards[card].result;
     return fmt::format(
-        "raw RDMA writes reach {:.3g} GB/s at best; like cards reach {:.3g}, and the port is rated for {:.3g}",
+        "raw RDMA writes reach {:.3g} GB/s at best; similar cards reach {:.3g}, and the port is rated for {:.3g}",
         result.gbps, usual.at(result.gbits), result.gbits / 8);
   }
 

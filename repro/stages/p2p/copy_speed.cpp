@@ -45,7 +45,7 @@ std::optional<std::string> CopySpeed::slowBeside(const LinkResult& link) const {
   if (!timed(link)) return std::nullopt;
   const double gbps = link.bestGbps();
   if (const auto likes = fasterLikes(kindOf(link), gbps, kSlowBelowLikeLinks))
-    return fmt::format("{:.1f} GB/s on like links", *likes);
+    return fmt::format("{:.1f} GB/s on similar links", *likes);
   if (gbps < kSlowBelowStaged * link.staged_gbps) return fmt::format("{:.1f} GB/s through the host", link.staged_gbps);
   if (belowRating(gbps, link.rated_gbps)) return fmt::format("the path is rated for {:.0f} GB/s", link.rated_gbps);
   return std::nullopt;
@@ -55,7 +55,7 @@ std::optional<std::string> CopySpeed::slowBeside(const HostCopy& copy) const {
   const double gbps = rateOf(copy);
   if (notTimed_.contains(copy.rank) || gbps <= 0) return std::nullopt;
   if (const auto likes = fasterLikes(kindOf(copy), gbps, kSlowBelowLikeGpus))
-    return fmt::format("like GPUs reach {:.1f} GB/s", *likes);
+    return fmt::format("similar GPUs reach {:.1f} GB/s", *likes);
   if (belowRating(gbps, copy.rated_gbps)) return fmt::format("its PCIe path is rated for {:.0f} GB/s", copy.rated_gbps);
   return std::nullopt;
 }

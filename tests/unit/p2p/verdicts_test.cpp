@@ -184,8 +184,8 @@ TEST(CopySpeeds, WhatIsNotJudgedIsSaid) {
     EXPECT_EQ(verdict.status, Status::Healthy);
     EXPECT_TRUE(contains(findingAbout(verdict, "copy-speed-unjudged").title, words));
   }
-  EXPECT_TRUE(
-      contains(findingAbout(ModelWorkers(cluster(1, 2, Board::Unread)).run(), "copy-speed-unjudged").title, "rating"));
+  EXPECT_TRUE(contains(findingAbout(ModelWorkers(cluster(1, 2, Board::Unread)).run(), "copy-speed-unjudged").title,
+                       "rated speed"));
 }
 
 TEST(FailuresOfOneWorker, BlameTheGpuOnlyAsFarAsTheyShowIt) {

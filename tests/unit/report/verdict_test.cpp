@@ -49,6 +49,14 @@ TEST(VerdictText, ShowsASecondErrorWithItsFixAndNamesAllThatIsLeftOut) {
   EXPECT_TRUE(contains(verdictText(report, "", {.verbose = true}), "title of w40"));
 }
 
+TEST(VerdictText, ShortensTheLongPathOfAQuotedLine) {
+  Report report{.verdict = {.status = Status::Failed, .findings = {findingCalled("a", Severity::Error)}}};
+  report.verdict.findings[0].evidence = {"/scratch/team/experiments/run-17/logs/attempt_0/5/stderr.log:12: a/b"};
+  EXPECT_TRUE(contains(verdictText(report), "  Why       .../logs/attempt_0/5/stderr.log:12: a/b\n"))
+      << verdictText(report);
+  EXPECT_TRUE(contains(verdictText(report, "", {.verbose = true}), "/scratch/team/"));
+}
+
 TEST(VerdictText, BreaksALongCommandOnlyWhereAShellAllowsIt) {
   const std::string quoted = "'" + std::string(40, 'b') + " " + std::string(20, 'c') + "'";
   const Report report{

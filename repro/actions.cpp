@@ -14,6 +14,8 @@
 namespace ncclprobe::repro {
 namespace {
 
+constexpr const char* kNotTried = "not tried";
+
 /// Ranks to run without.
 struct Exclusion {
   std::set<int> ranks;
@@ -114,17 +116,23 @@ void addSlowParts(const Evidence& evidence, const std::vector<Culprit>& culprits
   }
 }
 
+/// Gives the hosts that the finding is a reason to leave out. Very many hosts share a cause that lies elsewhere.
+std::vector<std::string> hostsToAvoid(const Report& report, const Finding& finding) {
+  constexpr size_t kMostHosts = 16;
+  if (finding.hosts.size() > kMostHosts) return {};
+  std::vector<std::string> hosts = finding.hosts;
+  std::erase_if(hosts, [&](const std::string& host) { return !diagnosis::isWorthLeavingOut(report, finding, host); });
+  return hosts;
+}
+
 /// Some faults leave nothing to search for, such as a GPU that cannot be opened.
 std::optional<Exclusion> untriedExclusion(const Report& report) {
-  constexpr size_t kMostHostsUntried = 16;
   const Evidence& evidence = report.evidence;
   if (!evidence.plan || (evidence.search && !evidence.search->remainders.empty())) return std::nullopt;
-  Exclusion exclusion{.result = "not tried"};
+  Exclusion exclusion{.result = kNotTried};
   for (const Finding& finding : report.verdict.findings) {
-    if (finding.hosts.size() > kMostHostsUntried) continue;
     const bool ofGpu = finding.scope == Scope::Gpu && !finding.ranks.empty();
-    for (const std::string& host : finding.hosts) {
-      if (!diagnosis::isWorthLeavingOut(report, finding, host)) continue;
+    for (const std::string& host : hostsToAvoid(report, finding)) {
       for (const RankFacts& rank : evidence.ranks) {
         if (rank.host == host && (!ofGpu || std::ranges::count(finding.ranks, rank.rank) > 0))
           exclusion.ranks.insert(rank.rank);
@@ -132,6 +140,21 @@ std::optional<Exclusion> untriedExclusion(const Report& report) {
     }
   }
   return exclusion.ranks.empty() ? std::nullopt : std::optional(exclusion);
+}
+
+/// A user's own job may have been seen only in part, and its launcher is unknown. So this names only the hosts of its
+/// leading fault, and only where that lies in their hardware.
+std::optional<Action> withoutHostsOfJob(const Report& report) {
+  const Evidence& evidence = report.evidence;
+  if (evidence.plan || report.verdict.findings.empty()) return std::nullopt;
+  const Finding& fault = report.verdict.findings.front();
+  const std::vector<std::string> hosts = hostsToAvoid(report, fault);
+  if (hosts.empty() || (fault.scope != Scope::Gpu && fault.nics.empty())) return std::nullopt;
+  Action action{.what = fmt::format("leave {} out", describeList(hosts)), .result = kNotTried};
+  const Environment settings = evidence.ranks.empty() ? Environment{} : evidence.ranks.front().settings;
+  const std::string command = launch::avoidNodes(launcherOf(evidence), settings, diagnosis::nodesOf(evidence, hosts));
+  if (!command.empty()) action.commands = {command};
+  return action;
 }
 
 /// It only narrows the list that the user has set. If the ranks see different lists, only UUIDs name the same GPUs.
@@ -223,6 +246,7 @@ std::vector<Action> makeActions(const Report& report) {
     const bool first = !exclusion || !tried || settingIsBetter(report, *exclusion);
     actions.insert(first ? actions.begin() : actions.end(), settingAction(evidence, *workaround));
   }
+  if (const auto action = withoutHostsOfJob(report)) actions.push_back(*action);
   return actions;
 }
 

@@ -90,5 +90,16 @@ TEST(Actions, AnExclusionThatWasNotRunSaysSo) {
   EXPECT_TRUE(makeActions(report).empty());
 }
 
+TEST(Actions, AJobsLogsNameAHostOnlyForItsHardware) {
+  Report report;
+  report.verdict.findings = {
+      {.id = "gpu-hardware", .confidence = Confidence::Proven, .scope = Scope::Gpu, .hosts = {"gpu07"}}};
+  EXPECT_EQ(makeActions(report).at(0).what, "leave gpu07 out");
+  EXPECT_EQ(bestCommands(report), Lines{});
+  report.verdict.findings = {
+      {.id = "shm-too-small", .confidence = Confidence::Proven, .scope = Scope::Host, .hosts = {"gpu07"}}};
+  EXPECT_TRUE(makeActions(report).empty());
+}
+
 }  // namespace
 }  // namespace ncclprobe::repro

@@ -103,6 +103,10 @@ class Nvml {
     }
     gpu.name = text("nvmlDeviceGetName", device);
     gpu.uuid = text("nvmlDeviceGetUUID", device);
+    gpu.serial = text("nvmlDeviceGetSerial", device);
+    gpu.part_number = text("nvmlDeviceGetBoardPartNumber", device);
+    gpu.vbios = text("nvmlDeviceGetVbiosVersion", device);
+    gpu.inforom = text("nvmlDeviceGetInforomImageVersion", device);
     if (const auto pci = ask<PciRecord>("nvmlDeviceGetPciInfo_v3", device)) gpu.pci = pci->address();
     addProcesses(gpu, device);
     addModes(gpu, device);

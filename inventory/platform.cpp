@@ -72,7 +72,8 @@ Platform readPlatform(const SystemFiles& files) {
               contains(valueAfter(cpu, "flags"), "hypervisor") || contains(board, "QEMU") || contains(board, "Virtual"),
           .numa = numaNodes(files),
           .numa_calls_denied =
-              files.live() && ::syscall(SYS_get_mempolicy, nullptr, nullptr, 0, nullptr, 0) != 0 && errno == EPERM};
+              files.live() && ::syscall(SYS_get_mempolicy, nullptr, nullptr, 0, nullptr, 0) != 0 && errno == EPERM,
+          .serial = firmwareText(files, {"product_serial"})};
 }
 
 }  // namespace ncclprobe::inventory

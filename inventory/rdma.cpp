@@ -35,8 +35,9 @@ std::vector<Gid> readGids(const SystemFiles& files, const std::string& port) {
 IbPort readPort(const SystemFiles& files, const std::string& device, const std::string& number) {
   const std::string card = "/sys/class/infiniband/" + device;
   const std::string folder = card + "/ports/" + number;
-  const auto state = words(files.read(folder + "/state").value_or(""));  // "4: ACTIVE"
-  const auto rate = words(files.read(folder + "/rate").value_or(""));    // "200 Gb/sec (4X HDR)"
+  const auto state = words(files.read(folder + "/state").value_or(""));          // "4: ACTIVE"
+  const auto rate = words(files.read(folder + "/rate").value_or(""));            // "200 Gb/sec (4X HDR)"
+  const auto physical = words(files.read(folder + "/phys_state").value_or(""));  // "5: LinkUp"
   IbPort port{.device = device,
               .port = parseNumber<int>(number).value_or(1),
               .pci = files.resolve(card + "/device").filename(),
@@ -45,7 +46,12 @@ IbPort readPort(const SystemFiles& files, const std::string& device, const std::
               .state = state.empty() ? "" : state.back(),
               .gbits = rate.empty() ? 0 : parseNumber<double>(rate.front()).value_or(0),
               .link_downed = files.readNumber<uint64_t>(folder + "/counters/link_downed"),
-              .symbol_errors = files.readNumber<uint64_t>(folder + "/counters/symbol_error")};
+              .symbol_errors = files.readNumber<uint64_t>(folder + "/counters/symbol_error"),
+              .physical_state = physical.empty() ? "" : physical.back(),
+              .model = files.read(card + "/hca_type").value_or(""),
+              .board_id = files.read(card + "/board_id").value_or(""),
+              .firmware = files.read(card + "/fw_ver").value_or(""),
+              .guid = files.read(card + "/node_guid").value_or("")};
   if (port.roce && port.active()) port.gids = readGids(files, folder);
   if (!port.gids.empty()) {
     port.netdev = files.read(fmt::format("{}/gid_attrs/ndevs/{}", folder, port.gids.back().index)).value_or("");

@@ -58,6 +58,10 @@ struct GpuFacts {
   FabricState fabric = FabricState::Unknown;
   bool multi_node_nvlink = false;
   std::string nvlink_domain;  ///< Its cluster's UUID and its clique. NVLink joins hosts only within one domain.
+  std::string serial;         ///< As printed on the board. GeForce cards have none.
+  std::string part_number;
+  std::string vbios;
+  std::string inforom;  ///< The version of its image.
 
   [[nodiscard]] bool migWithoutDevices() const { return mig == true && mig_devices.empty(); }
 };
@@ -109,6 +113,7 @@ struct Platform {
   bool virtual_machine = false;
   std::vector<NumaNode> numa;
   bool numa_calls_denied = false;  ///< get_mempolicy is refused, as by Docker's default profile.
+  std::string serial;              ///< The server's. Only root can read it.
 };
 
 struct Gid {
@@ -138,6 +143,11 @@ struct IbPort {
   std::vector<Gid> gids;   ///< RoCE only.
   std::optional<uint64_t> link_downed;
   std::optional<uint64_t> symbol_errors;
+  std::string physical_state;  ///< "LinkUp", "Polling", "Disabled"
+  std::string model;           ///< "MT4129"
+  std::string board_id;        ///< "MT_0000000838", which names the firmware that fits the card.
+  std::string firmware;
+  std::string guid;  ///< The card's node GUID.
 
   [[nodiscard]] bool active() const { return state == "ACTIVE"; }
 };

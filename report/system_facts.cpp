@@ -65,6 +65,10 @@ void addHost(FactList& facts, const HostFacts& host) {
     add(Topic::Libraries, library.name, std::string(trim(library.version + " " + library.path)));
   add(Topic::Hardware, "GPUs",
       countByKind(host.gpus, [](const GpuFacts& gpu) { return gpu.lost.empty() ? gpu.name : "lost"; }));
+  add(Topic::Versions, "VBIOS", countByKind(host.gpus, [](const GpuFacts& gpu) { return gpu.vbios; }));
+  add(Topic::Versions, "RDMA firmware", countByKind(host.rdma.ports, [](const IbPort& port) {
+        return port.firmware.empty() ? "" : std::string(trim(port.model + " " + port.firmware));
+      }));
   add(Topic::Hardware, "MIG", countByKind(host.gpus, [](const GpuFacts& gpu) {
         return !gpu.mig ? "" : *gpu.mig ? "on" : "off";
       }));

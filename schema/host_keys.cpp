@@ -16,7 +16,8 @@ Fields fieldsOf(GpuFacts& it) {
           {"memory_bytes", it.memory_bytes}, {"free_bytes", it.free_bytes}, {"ecc_errors", it.ecc_errors},
           {"remap_pending", it.remap_pending}, {"remap_failed", it.remap_failed}, {"nvlinks", it.nvlinks},
           {"fabric", it.fabric}, {"multi_node_nvlink", it.multi_node_nvlink}, {"nvlink_domain", it.nvlink_domain},
-          {"mps_clients", it.mps_clients}};
+          {"mps_clients", it.mps_clients}, {"serial", it.serial}, {"part_number", it.part_number}, {"vbios", it.vbios},
+          {"inforom", it.inforom}};
 }
 Fields fieldsOf(Xid& it) {
   return {{"code", it.code}, {"pci", it.pci}, {"age_seconds", it.age_seconds}, {"text", it.text},
@@ -31,13 +32,16 @@ Fields fieldsOf(NumaNode& it) { return {{"id", it.id}, {"cpus", it.cpus}, {"memo
 Fields fieldsOf(Platform& it) {
   return {{"board", it.board}, {"bios", it.bios}, {"kernel", it.kernel}, {"iommu_options", it.iommu_options},
           {"cpu_vendor", it.cpu_vendor}, {"cpu", it.cpu}, {"container", it.container},
-          {"virtual_machine", it.virtual_machine}, {"numa", it.numa}, {"numa_calls_denied", it.numa_calls_denied}};
+          {"virtual_machine", it.virtual_machine}, {"numa", it.numa}, {"numa_calls_denied", it.numa_calls_denied},
+          {"serial", it.serial}};
 }
 Fields fieldsOf(Gid& it) { return {{"index", it.index}, {"roce_v2", it.roce_v2}, {"address", it.address}}; }
 Fields fieldsOf(IbPort& it) {
   return {{"device", it.device}, {"port", it.port}, {"pci", it.pci}, {"roce", it.roce}, {"state", it.state},
           {"gbits", it.gbits}, {"netdev", it.netdev}, {"mtu", it.mtu}, {"gids", it.gids},
-          {"link_downed", it.link_downed}, {"symbol_errors", it.symbol_errors}, {"efa", it.efa}};
+          {"link_downed", it.link_downed}, {"symbol_errors", it.symbol_errors}, {"efa", it.efa},
+          {"physical_state", it.physical_state}, {"model", it.model}, {"board_id", it.board_id},
+          {"firmware", it.firmware}, {"guid", it.guid}};
 }
 Fields fieldsOf(Rdma& it) {
   return {{"ports", it.ports}, {"verbs_library", it.verbs_library}, {"verbs_devices", it.verbs_devices},

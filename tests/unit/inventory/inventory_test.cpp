@@ -95,6 +95,7 @@ TEST_F(Inventory, ReadsGpusFromOldAndNewDriversDespiteALostOne) {
     EXPECT_EQ(host.gpus[1].lost, "nvmlDeviceGetHandleByIndex_v2: GPU is lost");
     const GpuFacts& gpu = host.gpus[0];
     EXPECT_EQ(join({gpu.name, gpu.uuid, gpu.pci}, "|"), "NVIDIA A100|GPU-0|0000:3b:00.0");
+    EXPECT_EQ(join({gpu.serial, gpu.vbios, gpu.part_number}, "|"), "1653922010059|96.10.74.11.21|");
     ASSERT_EQ(gpu.processes.size(), 40U);
     EXPECT_EQ(gpu.processes[0].name, "python3");
     EXPECT_EQ(gpu.processes[0].memory_bytes, 4096U);

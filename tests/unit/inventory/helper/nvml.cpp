@@ -114,6 +114,12 @@ int nvmlDeviceGetName(Device* gpu, char* name, unsigned size) {
   return copyText(name, size, gpu->line.substr(0, gpu->line.find(';')));
 }
 int nvmlDeviceGetUUID(Device* gpu, char* uuid, unsigned size) { return copyText(uuid, size, gpu->uuid); }
+int nvmlDeviceGetSerial(Device* gpu, char* serial, unsigned size) {
+  return copyText(serial, size, "16539220" + std::to_string(10000 + gpu->number("bus")));
+}
+int nvmlDeviceGetVbiosVersion(Device* /*gpu*/, char* version, unsigned size) {
+  return copyText(version, size, "96.10.74.11.21");
+}
 int nvmlDeviceGetPciInfo_v3(Device* gpu, unsigned* pci) { return describeBus(pci, gpu->number("bus")); }
 int nvmlDeviceGetVirtualizationMode(Device* gpu, unsigned* mode) { return answer(mode, gpu->number("virtual")); }
 int nvmlDeviceGetMaxMigDeviceCount(Device* /*gpu*/, unsigned* count) { return answer(count, kMigSlots); }

@@ -12,8 +12,16 @@
 namespace ncclprobe::evidence {
 namespace {
 
+/// Such a trial can have other settings, and another NCCL.
+bool isOfSearch(const Evidence& evidence, const Attachment& log) {
+  const size_t number = log.path.starts_with("trial-") ? numberAfter(log.path, "trial-").value_or(0) : 0;
+  return number > 0 && number <= evidence.trials.size() &&
+         evidence.trials[number - 1].spec.purpose != Purpose::Baseline;
+}
+
 std::string firstLineWith(const Evidence& evidence, std::string_view mark) {
   for (const Attachment& log : evidence.attachments) {
+    if (isOfSearch(evidence, log)) continue;
     const size_t at = log.content.find(mark);
     if (at == std::string::npos) continue;
     const size_t start = log.content.rfind('\n', at) + 1;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "model/attachment.hpp"
 #include "model/calls.hpp"
 #include "model/command.hpp"
 #include "model/host.hpp"
@@ -23,12 +24,6 @@ struct StackGroup {
   Stage stage = Stage::Collective;
   std::vector<int> ranks;
   ProcessDump process;  ///< The dump of the first of these ranks.
-};
-
-/// Text that goes into the evidence folder as it is.
-struct Attachment {
-  std::string path;  ///< Made by us; never holds text from a host.
-  std::string content;
 };
 
 enum class Interruption { Running, Signal, Budget, ContactLost, MpiStalled, InternalError, MemberAbsent };

@@ -27,6 +27,8 @@ class Observer {
   virtual void searchImproved(const Evidence& evidence) = 0;
   virtual void waiting(const std::string& what, Seconds waited, Seconds limit) = 0;
   virtual void refused(const Error& error) = 0;
+  /// Gives `finish` a way to ask hosts for what a vendor wants, after it has shown the verdict.
+  virtual void offerHosts(const QueryHosts& /*query*/) {}
   virtual Status finish(const Evidence& evidence) = 0;
   /// What `finish`, `refused` or `leftAlone` has shown, for the other hosts and the launcher.
   [[nodiscard]] virtual std::string shownVerdict() const { return ""; }

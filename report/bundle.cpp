@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "base/text.hpp"
+#include "report/hardware.hpp"
 #include "report/layout.hpp"
 #include "report/suspects.hpp"
 
@@ -112,6 +113,7 @@ Files contents(Report report, const Files& documents, const Allowance& allowance
   thinHosts(report, Suspects(report).hostsByInterest(), allowance);
   thinTrials(report, allowance.trials);
   Files files = evidenceViews(report);
+  files.merge(hardwareViews(report));
   for (const Attachment& log : report.evidence.attachments)
     files.emplace("evidence/" + log.path, attachmentText(log, report.simulated));
   if (const size_t cut = trimToShares(files, allowance.log_bytes); cut > 0)

@@ -1,9 +1,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.hpp"
 #include "knowledge/sign.hpp"
+#include "report/attachments.hpp"
+#include "report/hardware.hpp"
 #include "report/layout.hpp"
 #include "report/report_files.hpp"
 #include "report/system_facts.hpp"
@@ -50,7 +53,11 @@ std::string impact(const Report& report) {
   const Evidence& evidence = report.evidence;
   if (report.verdict.status == Status::Healthy) return "No fault was found.";
   const auto saw = [&](Outcome outcome, std::initializer_list<knowledge::Sign> signs) {
-    return std::ranges::any_of(evidence.stages, [&](const auto& stage) { return stage.second == outcome; }) ||
+    const auto endedSo = [&](const auto& stage) {
+      // A raw RDMA write that fails does not show what NCCL would do.
+      return stage.second == outcome && (outcome != Outcome::Error || stage.first != name(Stage::Fabric));
+    };
+    return std::ranges::any_of(evidence.stages, endedSo) ||
            (!evidence.plan && evidence.logs &&
             std::ranges::any_of(signs, [&](knowledge::Sign sign) { return knowledge::has(*evidence.logs, sign); }));
   };
@@ -65,16 +72,35 @@ std::string impact(const Report& report) {
                        : join(kinds, "; ");
 }
 
-/// Gives the first line of the kept logs that has `mark`.
-std::string logsAnswer(const Evidence& evidence) {
+std::string logsAnswer(const Report& report) {
+  const Evidence& evidence = report.evidence;
   std::string text = fmt::format("Attached: `{}`. Start with its `{}`.\n\n", kBundleFile, kPageFile);
   if (evidence.attachments.empty()) return text + "No log was kept.\n\n";
-  text += evidence.plan    ? "These logs (`NCCL_DEBUG=INFO`) and topology dumps (`NCCL_TOPO_DUMP_FILE`) are in it:\n\n"
+  text += evidence.plan
+              ? "These files are in it. Logs are from `NCCL_DEBUG=INFO`, and topologies from `NCCL_TOPO_DUMP_FILE`.\n\n"
           : !evidence.logs ? "These files are in it too:\n\n"
                            : "These extracts of the analyzed logs are in it, and mark what they leave out:\n\n";
-  Lines paths;
-  for (const Attachment& file : firstOf(evidence.attachments, 32)) paths.push_back("evidence/" + file.path);
-  return text + block(join(paths, "\n"));
+  Lines lines;
+  std::string shownOrigin;
+  for (const Attachment& file : firstOf(evidence.attachments, 64)) {
+    if (const std::string origin = describeOrigin(report, file); origin != std::exchange(shownOrigin, origin))
+      lines.push_back(printable(origin));
+    lines.push_back((shownOrigin.empty() ? "evidence/" : "  evidence/") + file.path);
+  }
+  return text + block(join(lines, "\n"));
+}
+
+std::string actionsAnswer(const std::vector<Action>& actions) {
+  std::string text;
+  for (const Action& action : firstOf(actions, 4)) {
+    Lines lines;
+    if (!action.what.empty()) lines.push_back("# " + action.what);
+    lines.insert(lines.end(), action.commands.begin(), action.commands.end());
+    if (!action.result.empty()) lines.push_back("# " + action.result);
+    for (const std::string& caveat : action.caveats) lines.push_back("# but " + caveat);
+    text += (text.empty() ? "Workaround:\n\n" : "Or:\n\n") + block(shortened(join(lines, "\n"), kMostBlockBytes / 3));
+  }
+  return text;
 }
 
 std::string otherVersions(const Evidence& evidence) {
@@ -107,10 +133,7 @@ std::string stepsAnswer(const Report& report, const std::vector<Fact>& facts) {
               ? fmt::format("- How often: {} of {} failed.\n", tally.failures, counted(tally.runs, "unchanged run"))
               : "- How often: not measured.\n";
   text += "- Earlier versions: " + otherVersions(report.evidence) + ".\n\n";
-  if (!verdict.workaround) return text;
-  Lines lines{workaroundText(verdict.workaround->change), "# " + describeProof(*verdict.workaround)};
-  for (const std::string& caveat : verdict.workaround->caveats) lines.push_back("# but " + caveat);
-  return text + "Workaround:\n\n" + block(join(lines, "\n"));
+  return text + actionsAnswer(verdict.actions);
 }
 
 std::string versionAnswer(const Evidence& evidence, const std::vector<Fact>& facts) {
@@ -121,8 +144,54 @@ std::string versionAnswer(const Evidence& evidence, const std::vector<Fact>& fac
   return span(evidence.nccl_build.starts_with(version + "+") ? evidence.nccl_build : version);
 }
 
+/// Gives the commands that fetch what the bundle lacks about a host, with the reasons as comments.
+Lines missingOn(const Evidence& evidence, const RankFacts& first) {
+  const auto fileOfHost = [&](const char* file) {
+    const auto found = std::ranges::find(evidence.attachments, hostFolder(first.rank) + "/" + file, &Attachment::path);
+    return found == evidence.attachments.end() ? nullptr : &*found;
+  };
+  Lines lines;
+  for (const GpuQuery& query : kGpuQueries) {
+    if (fileOfHost(query.file) == nullptr) lines.emplace_back(query.command);
+  }
+  const HostFacts* host = evidence.findHost(first.host);
+  // A sampler that was cut short has read no kernel version, and no ports either.
+  if (host == nullptr || (host->rdma.ports.empty() && host->platform.kernel.empty())) lines.emplace_back("ibstatus");
+  if (host == nullptr || host->platform.serial.empty()) lines.emplace_back("sudo dmidecode -s system-serial-number");
+  if (const Attachment* reasons = fileOfHost(kNotCollectedFile)) {
+    for (const std::string& reason : split(trim(reasons->content), '\n')) lines.push_back("# " + reason);
+  }
+  return lines;
+}
+
+/// Says where the bundle has what a vendor asks for first, and how to get the rest.
+std::string hardwareAnswer(const Report& report) {
+  const Files views = hardwareViews(report);
+  std::string text;
+  if (views.contains(kGpusFile))
+    text += fmt::format("`{}` lists the GPUs, with the serials and VBIOS versions that could be read.\n\n", kGpusFile);
+  if (views.contains(kPortsFile))
+    text += fmt::format("`{}` has each RDMA port's state and firmware, as `ibstatus` would.\n\n", kPortsFile);
+  if (report.simulated) return text + "The run was simulated, so `nvidia-smi` was not run.\n\n";
+  std::vector<const RankFacts*> hosts = hostsForVendor(report);
+  const RankFacts unknown{.host = "the hosts of the job"};
+  if (hosts.empty()) hosts.push_back(&unknown);
+  std::map<Lines, Lines> hostsByMissing;
+  for (const RankFacts* first : hosts)
+    hostsByMissing[missingOn(report.evidence, *first)].push_back(printable(first->host));
+  hostsByMissing.erase(Lines{});
+  std::string missing;
+  for (const auto& [commands, names] : hostsByMissing)
+    missing += fmt::format("# on {}\n{}\n", describeList(names, 8), join(commands, "\n"));
+  return missing.empty()
+             ? text
+             : text + "The bundle lacks the output of these commands. Add it if you can:\n\n" + block(missing);
+}
+
 std::string platformAnswer(const Report& report, const std::vector<Fact>& facts) {
   std::string text = factsBlock(facts, false);
+  const std::string parts = join(describeEach(partsNamed(report), partText), "");
+  if (!parts.empty()) text += "The parts that the findings name:\n\n" + block(parts);
   const auto& reproducer = report.verdict.reproducer;
   if (reproducer) {
     text += fmt::format("The smallest failure has {} on {}.\n\n", counted(reproducer->ranks.size(), "rank"),
@@ -130,8 +199,7 @@ std::string platformAnswer(const Report& report, const std::vector<Fact>& facts)
   }
   const std::string matrix = linkMatrices(report.evidence, 1, 16);
   if (!matrix.empty()) text += "Peer copies without NCCL:\n\n" + block(matrix);
-  return text +
-         "ncclprobe does not run `nvidia-smi`, `nvidia-smi topo -m` or `ibstatus`; add their output if you can.\n\n";
+  return text + hardwareAnswer(report);
 }
 
 std::string behaviourAnswer(const Report& report) {
@@ -157,7 +225,7 @@ std::string issueText(const Report& report) {
   if (report.simulated) text += fmt::format("**{}. Do not file this.**\n\n", kSimulatedLabel);
   if (!report.complete) text += "**The run ended before all its tests had.**\n\n";
   text += "### How is this issue impacting you?\n\n" + impact(report) + "\n\n";
-  text += "### Share your debug logs\n\n" + logsAnswer(report.evidence);
+  text += "### Share your debug logs\n\n" + logsAnswer(report);
   text += "### Steps to reproduce the issue\n\n" + stepsAnswer(report, facts);
   text += "### NCCL version\n\n" + versionAnswer(report.evidence, facts) + "\n\n";
   text += "### Your platform details\n\n" + platformAnswer(report, facts);

@@ -75,6 +75,10 @@ class LiveReport final : public Observer {
     if (options_.nagios) say(nagiosRefusal(error.what()));
   }
 
+  void offerHosts(const QueryHosts& query) override {
+    if (folder_) folder_->offerHosts(query);
+  }
+
   Status finish(const Evidence& evidence) override {
     progress_.end(evidence);
     Report report = diagnose_(evidence, folderPath());

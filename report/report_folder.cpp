@@ -11,6 +11,7 @@
 #include "base/files.hpp"
 #include "base/text.hpp"
 #include "report/bundle.hpp"
+#include "report/hardware.hpp"
 #include "report/redaction/redaction.hpp"
 #include "report/small_report.hpp"
 #include "report/summaries.hpp"
@@ -22,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Every name that we may create at the folder's top.
-constexpr std::array kOwnNames{kReportFile, kPageFile, kIssueFile, kScriptFile, kBundleFile, "evidence"};
+constexpr std::array kOwnNames{kReportFile, kPageFile, kIssueFile, kScriptFile, kBundleFile, kKeyFile, "evidence"};
 
 /// Removes these files and the folders that they leave empty. The list comes from disk, so only our names count.
 void removeFiles(const fs::path& folder, const std::set<std::string>& files) {
@@ -137,19 +138,25 @@ void ReportFolder::write(const std::string& file, std::string_view content) {
   fs::create_directories((path_ / file).parent_path(), ignored);
   if (!written_.contains(file) && fs::exists(fs::symlink_status(path_ / file, ignored)))
     throw systemError("cannot write " + (path_ / file).string(), EEXIST);
-  writeAtomically(path_ / file, content, file == kScriptFile ? 0777 : 0666);
+  writeAtomically(path_ / file, content, file == kScriptFile ? 0777 : file == kKeyFile ? 0600 : 0666);
   written_.insert(file);
 }
 
 void ReportFolder::save(Report& report, std::optional<Extent> toFollow) {
   const std::vector<Attachment>& attachments = report.evidence.attachments;
-  const Files views = evidenceViews(report);
+  Files views = evidenceViews(report);
+  if (toFollow == Extent::Bundle) views.merge(hardwareViews(report));
+  for (const std::string& file : std::exchange(views_, {})) {  // An earlier checkpoint can have had more.
+    if (!views.contains(file) && written_.erase(file) > 0) removeFiles(path_, {file});
+  }
+  for (const auto& [file, text] : views) views_.insert(file);
   std::set<std::string> files = written_;
   const auto plan = [&](const std::string& file) {  // A later --overwrite removes the listed files.
     std::error_code ignored;
     if (!fs::exists(fs::symlink_status(path_ / file, ignored))) files.insert(file);
   };
   if (toFollow) plan(kPageFile);
+  if (keyFollows_) plan(kKeyFile);
   if (toFollow == Extent::Bundle) std::ranges::for_each(std::array{kIssueFile, kScriptFile, kBundleFile}, plan);
   for (const Attachment& attachment : attachments) plan("evidence/" + attachment.path);
   for (const auto& [file, text] : views) plan(file);
@@ -191,9 +198,33 @@ std::string ReportFolder::saveWhatFits(Report& report, Extent extent, bool redac
 
 std::string ReportFolder::verdictPath() const { return holdsVerdict_ ? (path_ / kReportFile).string() : ""; }
 
-std::string ReportFolder::writeVendorFiles(const Report& report, Extent extent, bool redact) {
-  const auto anonymous = redact ? std::optional(redacted(report, ownNames())) : std::nullopt;
-  const Report& shared = anonymous ? *anonymous : report;
+/// Returns whether it added any.
+bool ReportFolder::attachGpuQueries(Report& report) const {
+  if (!queryHosts_ || report.simulated || !report.complete || report.verdict.status == Status::Healthy) return false;
+  Evidence& evidence = report.evidence;
+  const std::vector<std::string> stuck = evidence.hostsOf(evidence.unkillable_ranks);
+  const size_t before = evidence.attachments.size();
+  std::vector<int> asked;
+  for (const RankFacts* rank : hostsForVendor(report)) {
+    const HostFacts* host = evidence.findHost(rank->host);
+    if (std::ranges::count(stuck, rank->host) == 0 && (host == nullptr || !host->nvml_hung)) {
+      asked.push_back(rank->rank);
+    } else {  // It would only leave one more process that cannot be killed.
+      evidence.attachments.push_back(
+          {hostFolder(rank->rank) + "/" + kNotCollectedFile, "nvidia-smi was not run, because the driver is stuck\n"});
+    }
+  }
+  std::ranges::move(queryHosts_(asked), std::back_inserter(evidence.attachments));
+  return evidence.attachments.size() > before;
+}
+
+std::string ReportFolder::writeVendorFiles(Report& report, Extent extent, bool redact) {
+  keyFollows_ = redact;
+  // report.json lists a file before it is made.
+  if ((extent == Extent::Bundle && attachGpuQueries(report)) || redact) save(report, extent);
+  const auto anonymous = redact ? std::optional(redactedWithKey(report, ownNames())) : std::nullopt;
+  if (anonymous) write(kKeyFile, anonymous->key);
+  const Report& shared = anonymous ? anonymous->report : report;
   Files documents{{kPageFile, pageText(shared)}};
   write(kPageFile, documents.at(kPageFile));
   std::string page = path_ / kPageFile;

@@ -32,6 +32,8 @@ class ReportFolder {
   /// `toFollow`. If it throws ErrorKind::System, report.json still has this verdict and lists the files that are there,
   /// or there is none.
   void save(Report& report, std::optional<Extent> toFollow = {});
+  /// Lets `addVendorReport` ask the hosts of a run that found a fault for nvidia-smi's output.
+  void offerHosts(QueryHosts query) { queryHosts_ = std::move(query); }
   /// Adds the vendor's files to the saved report, and returns the paths to show the user. It fails as `save` does.
   std::string addVendorReport(Report& report, Extent extent, bool redact);
   /// Does both, and tells the user what fails. Returns the paths to show, or nothing if not even the verdict is saved.
@@ -45,13 +47,17 @@ class ReportFolder {
 
  private:
   explicit ReportFolder(std::filesystem::path path);
-  std::string writeVendorFiles(const Report& report, Extent extent, bool redact);
+  bool attachGpuQueries(Report& report) const;
+  std::string writeVendorFiles(Report& report, Extent extent, bool redact);
   void rescueVerdict(Report& report);
   bool makeRoom(size_t bytes);
 
   std::filesystem::path path_;
   Descriptor lock_;
   std::set<std::string> written_;
+  std::set<std::string> views_;
+  QueryHosts queryHosts_;
+  bool keyFollows_ = false;
   bool holdsVerdict_ = false;
 };
 

@@ -6,17 +6,24 @@ namespace ncclprobe::report {
 
 Suspects::Suspects(const Report& report) {
   const Evidence& evidence = report.evidence;
+  std::vector<int> involved;
+  const auto involve = [&](const auto& some) { involved.insert(involved.end(), some.begin(), some.end()); };
   for (const Finding& finding : report.verdict.findings) {
-    if (finding.severity == Severity::Info || finding.untested) continue;
-    ranks.insert(finding.ranks.begin(), finding.ranks.end());
+    if (!namesSuspects(finding)) continue;
+    // The rank that uses a bad card has a sound GPU.
+    if (finding.nics.empty()) ranks.insert(finding.ranks.begin(), finding.ranks.end());
     links.insert(finding.links.begin(), finding.links.end());
     hosts.insert(finding.hosts.begin(), finding.hosts.end());
+    nics.insert(finding.nics.begin(), finding.nics.end());
+    involve(finding.ranks);
+    // Where the bad end of a link is known, the other end is only its partner.
+    if (finding.ranks.empty() && finding.hosts.empty()) std::ranges::for_each(finding.links, involve);
   }
   for (const LinkResult& link : evidence.links) {
-    if (isFailure(link.outcome) || link.outcome == Outcome::Slow) links.insert(link.link);
+    if (!isFailure(link.outcome) && link.outcome != Outcome::Slow) continue;
+    links.insert(link.link);
+    involve(link.link);
   }
-  std::vector<int> involved(ranks.begin(), ranks.end());
-  for (const Link& link : links) involved.insert(involved.end(), link.begin(), link.end());
   for (const std::string& host : evidence.hostsOf(involved)) hosts.insert(host);
 
   std::set<std::string_view> seen;

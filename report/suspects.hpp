@@ -8,6 +8,9 @@
 
 namespace ncclprobe::report {
 
+/// Whether the finding is of a fault, so that the parts that it names are suspects.
+inline bool namesSuspects(const Finding& finding) { return finding.severity != Severity::Info && !finding.untested; }
+
 /// The parts that a report's errors and warnings name. Drawings mark them, and keep them when not everything fits.
 struct Suspects {
   explicit Suspects(const Report& report);
@@ -20,6 +23,7 @@ struct Suspects {
 
   std::set<int> ranks;
   std::set<Link> links;  ///< A finding names these, or they did not pass.
+  std::set<Nic> nics;
   std::set<std::string> hosts;
   std::vector<std::string> all_hosts;
 };

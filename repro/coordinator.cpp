@@ -7,6 +7,7 @@
 #include "diagnosis/fabric_faults.hpp"
 #include "repro/replay/source.hpp"
 #include "repro/search/search.hpp"
+#include "repro/stages/preflight/gpu_queries.hpp"
 #include "repro/supervisor.hpp"
 #include "repro/worst_cycle.hpp"
 
@@ -191,14 +192,15 @@ std::optional<std::string> runOrRefuse(const ProbeSetup& setup, WorkerPool& pool
 
   const auto onStatus = [&](Status status) { pool.setFallback(exitCode(status), folder); };
   onStatus(Status::Untested);
+  ProbeRun probe(pool, evidence, [&](int rank) { return simulated[rank].settings; });
   try {
-    ProbeRun probe(pool, evidence, [&](int rank) { return simulated[rank].settings; });
     Probe(probe, setup.stages, observer, onStatus).runAll();
   } catch (const RunEnded& ended) {
     evidence.early_end = ended.end();
   } catch (const std::exception& error) {
     evidence.early_end = {Interruption::InternalError, error.what()};
   }
+  probe.searchLogs().moveTo(evidence);
   return folder;
 }
 
@@ -220,6 +222,7 @@ void coordinate(const ProbeSetup& setup, Router& router, Observer& observer) {
       // Every rank learns the exit code before anything is written, since a disk or a pipe can block for good.
       status = diagnosis::diagnose(evidence).status;
       pool.setFallback(exitCode(status), *folder);
+      observer.offerHosts([&](const std::vector<int>& ranks) { return queryGpus(pool, ranks); });
       status = observer.finish(evidence);
     }
   } catch (const std::exception& error) {

@@ -9,8 +9,8 @@ namespace ncclprobe::report {
 namespace {
 
 constexpr std::array kDashes{"none", "8 4", "2 3", "10 3 2 3", "4 4", "14 4", "1 6"};
-constexpr double kLeft = 64;
-constexpr double kRight = 900;
+constexpr double kLeft = 50;
+constexpr double kRight = 600;
 constexpr double kTop = 26;
 constexpr double kBottom = 230;
 
@@ -38,7 +38,7 @@ class Chart {
       shapes.add("<path class='grid' d='M{} {:.0f}H{}'/><text class='end' x='{}' y='{:.0f}'>{:.3g}</text>", kLeft,
                  y(line * tick_), kRight, kLeft - 8, y(line * tick_) + 4, line * tick_);
     }
-    const int stride = 1 + static_cast<int>(most_ - least_) / 11;
+    const int stride = 1 + static_cast<int>(most_ - least_) / 7;
     for (int power = std::min(static_cast<int>(most_), 63); power >= least_; power -= stride) {
       const uint64_t bytes = uint64_t{1} << power;
       shapes.add("<path class='wire' d='M{:.0f} {}v5'/><text x='{:.0f}' y='{}'>{}</text>", x(bytes), kBottom, x(bytes),
@@ -79,13 +79,29 @@ Html curves(const Chart& chart, const std::vector<Measurement>& rows) {
                    chart.y(point.busbw));
     }
     shapes.add("<polyline class='curve' stroke-dasharray='{}' points='{}'/>", dashes, path);
-    const size_t x = 64 + index % 4 * 210;
-    const size_t y = 268 + index++ / 4 * 16;
+    const size_t x = 50 + index % 2 * 290;
+    const size_t y = 272 + index++ / 2 * 18;
     shapes.add(
         "<path class='curve' stroke-dasharray='{}' d='M{} {}h36'/><text class='start' x='{}' y='{}'>{}, {}</text>",
         dashes, x, y, x + 42, y + 4, name(collective), name(points[0].type));
   }
   return shapes;
+}
+
+/// One point makes no curve.
+Html ratesOfOneSize(const std::vector<Measurement>& rows) {
+  const auto rates = describeEach(rows, [](const Measurement& row) {
+    return fmt::format("{} of {}, {}", name(row.collective), name(row.type), formatRate(row.busbw));
+  });
+  return Html("<p>Bus bandwidth at {}: {}.</p>", formatSize(rows.front().bytes), describeList(rates, 8));
+}
+
+/// Gives what groups reach without a part that was found slow, or 0.
+double rateOfPeers(const Evidence& evidence) {
+  double rate = 0;
+  if (!evidence.search) return rate;
+  for (const Culprit& culprit : evidence.search->culprits) rate = std::max(rate, culprit.usual_busbw);
+  return rate;
 }
 
 }  // namespace
@@ -94,9 +110,12 @@ Html bandwidthSection(const Report& report) {
   const Evidence& evidence = report.evidence;
   const std::vector<Measurement>& rows = evidence.measurements;
   const double workaroundRate = report.verdict.workaround ? report.verdict.workaround->busbw.value_or(0) : 0;
-  if (!evidence.plan || (rows.empty() && workaroundRate <= 0)) return note("No collective was timed.");
+  if (!evidence.plan || rows.empty()) return {};
+  if (std::ranges::count(rows, rows.front().bytes, &Measurement::bytes) == std::ssize(rows))
+    return evidence.firstFailure() != nullptr ? Html() : ratesOfOneSize(rows);
+  const double peersRate = rateOfPeers(evidence);
   const Workload& workload = evidence.plan->workload;
-  double fastest = workaroundRate;
+  double fastest = std::max(workaroundRate, peersRate);
   uint64_t least = workload.min_bytes;
   for (const Measurement& row : rows) {
     fastest = std::max(fastest, row.busbw);
@@ -116,12 +135,19 @@ Html bandwidthSection(const Report& report) {
                chart.label(workload.max_bytes, chart.y(workaroundRate) - 4, "",
                            "with the workaround: " + formatRate(workaroundRate)));
   }
-  std::string caption = rows.empty() ? "Without the workaround, the sweep returned no timings."
-                                     : fmt::format("Each point is verified, and timed over {}.",
-                                                   counted(workload.iterations, "operation"));
-  if (!rows.empty() && workload.iterations == 1) caption += " Such times are noisy; -n 20 steadies them.";
-  return Html("<figure>{}<figcaption>{}</figcaption></figure>",
-              drawing(940, rows.empty() ? 256 : 292, "Bus bandwidth against message size", shapes), caption);
+  if (peersRate > 0) {
+    shapes.add(
+        "<path class='peers' d='M{} {:.0f}H{}'/>{}", kLeft, chart.y(peersRate), kRight,
+        chart.label(least, chart.y(peersRate) - 6, "",
+                    fmt::format("groups without the slow part, at the largest size: {}", formatRate(peersRate))));
+  }
+  std::string caption =
+      fmt::format("Each point is verified, and timed over {}.", counted(workload.iterations, "operation"));
+  if (workload.iterations == 1) caption += " Such times are noisy; -n 20 steadies them.";
+  const size_t legendRows = (std::min(workload.collectives.size(), kDashes.size()) + 1) / 2;
+  return Html("<figure class='chart'>{}<figcaption>{}</figcaption></figure>",
+              drawing(640, 266 + 18 * static_cast<double>(legendRows), "Bus bandwidth against message size", shapes),
+              caption);
 }
 
 }  // namespace ncclprobe::report

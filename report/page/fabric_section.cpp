@@ -47,7 +47,7 @@ Html railMap(const FabricResult& result, const std::vector<std::string>& hostsBy
     rows.add("</tr><tr><th>{}</th>", host);
     for (const auto& [rail, device] : railNames) rows += cardCell(byHost[host][rail], fastest);
   }
-  Html html("<figure style='overflow-x:auto'><table class='map'>{}</tr></table></figure>", rows);
+  Html html("<figure class='scroll'><table class='map'>{}</tr></table></figure>", rows);
   if (shown < byHost.size()) html += note(fmt::format("Shown: {} of {} hosts.", shown, byHost.size()));
   return html;
 }
@@ -74,8 +74,7 @@ Html cardLines(const FabricResult& result) {
 
 Html fabricSection(const Report& report, const Suspects& suspects) {
   const auto result = stageResult<FabricResult>(report.evidence);
-  if (!result) return {};
-  if (result->cards.empty()) return note("The network was not tested below NCCL: " + result->not_tested + ".");
+  if (!result || result->cards.empty()) return {};
   Html html = railMap(*result, suspects.hostsByInterest());
   html += note(
       "GB/s of raw RDMA writes from host memory, with each card's best partner; darker is faster. Each column is a "

@@ -77,4 +77,10 @@ inline Html drawing(double width, double height, std::string_view title, const H
               width, height, shapes);
 }
 
+/// Gives a drawing whose text would get too small on a narrow screen. There it can be scrolled.
+inline Html wideDrawing(double width, double height, std::string_view title, const Html& shapes) {
+  return Html("<div class='scroll'><div style='min-width:{:.0f}px'>{}</div></div>", std::min(0.8 * width, 900.0),
+              drawing(width, height, title, shapes));
+}
+
 }  // namespace ncclprobe::report

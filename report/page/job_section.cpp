@@ -13,6 +13,7 @@ constexpr double kRankRow = 28;
 constexpr double kArrowRoom = 90;
 constexpr double kCallsLeft = 170;
 constexpr double kCallWidth = 54;
+constexpr double kStateWidth = 190;
 
 std::string_view shortName(const std::string& function) {
   if (function == "reducescatter") return "red.scat.";
@@ -60,16 +61,18 @@ Html waitArrows(const JobActivity& job, const std::map<int, double>& rows) {
 }  // namespace
 
 Html jobSection(const Report& report) {
-  if (!report.evidence.job) return {};
+  if (!report.evidence.job || report.evidence.job->ranks.empty()) return {};
   const JobActivity& job = *report.evidence.job;
   const Finding* leading = leadingFinding(report.verdict);
   std::map<int, double> rows;
   Html shapes;
   Html table;
   double y = kRankRow / 2;
+  size_t mostCalls = 0;
   for (const RankActivity& rank : job.ranks) {
     const bool blamed = leading != nullptr && std::ranges::count(leading->ranks, rank.rank) > 0;
     rows[rank.rank] = y;
+    mostCalls = std::max(mostCalls, rank.calls.size());
     shapes += rankRow(rank, y, blamed);
     y += kRankRow;
     table.add(
@@ -83,13 +86,15 @@ Html jobSection(const Report& report) {
       "<figure>{}<figcaption>Each rank's last calls, the newest on the right. A filled call has finished, one with a "
       "thick outline has not, "
       "and for a grey one that is unknown. An arrow leads from a rank to one that it waits for.</figcaption></figure>",
-      drawing(980, y - kRankRow / 2, "The last calls of each rank, and who waits for whom", shapes));
+      wideDrawing(kCallsLeft + static_cast<double>(mostCalls) * kCallWidth + kStateWidth, y - kRankRow / 2,
+                  "The last calls of each rank, and who waits for whom", shapes));
   Html waits;
   for (const RankWait& wait : job.waits) waits.add("<li>{}</li>", wait.text);
   if (!waits.empty()) html.add("<h3>Who waits for whom</h3><ul>{}</ul>", waits);
   html.add(
-      "<h3>Ranks</h3><table><thead><tr><th>Rank</th><th>Host</th><th>Process</th><th>State</th><th>Python "
-      "line</th><th>Last call shown</th></tr></thead>{}</table>",
+      "<h3>Ranks</h3><div class='scroll'><table "
+      "class='wide'><thead><tr><th>Rank</th><th>Host</th><th>Process</th><th>State</th><th>Python "
+      "line</th><th>Last call shown</th></tr></thead>{}</table></div>",
       table);
   if (job.ranks.size() < report.evidence.ranks.size())
     html += note(fmt::format("{} of the {} ranks are shown, the culprits among them.", job.ranks.size(),

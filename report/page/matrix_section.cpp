@@ -33,15 +33,20 @@ Html heatMap(const LinkIndex& links, const std::vector<int>& ranks, double faste
       rows += found == links.end() ? Html("<td class='none'>·</td>") : heatCell(*found->second, fastest, dense);
     }
   }
-  return Html("<figure><figcaption><b>{}</b></figcaption><table class='map {}'>{}</tr></table></figure>", caption,
-              dense ? "dense" : "", rows);
+  return Html(
+      "<figure><figcaption><b>{}</b></figcaption><div class='scroll'><table class='map "
+      "{}'>{}</tr></table></div></figure>",
+      caption, dense ? "dense" : "", rows);
 }
 
 std::string tally(const std::vector<LinkResult>& links) {
   std::map<Outcome, size_t> counts;
   for (const LinkResult& link : links) ++counts[link.outcome];
   const auto parts = describeEach(counts, [](const auto& entry) {
-    return fmt::format("{} {}", entry.second, entry.first == Outcome::NotApplicable ? "not tested" : name(entry.first));
+    return fmt::format("{} {}", entry.second,
+                       entry.first == Outcome::NotApplicable ? "not tested"
+                       : entry.first == Outcome::Corrupt     ? "with wrong data"
+                                                             : name(entry.first));
   });
   return fmt::format("{}: {}.", counted(links.size(), "directed link"), join(parts, ", "));
 }
@@ -84,7 +89,7 @@ Html matrixSection(const Report& report, const Suspects& suspects) {
   const Evidence& evidence = report.evidence;
   if (evidence.links.empty() && evidence.logs && !evidence.logs->copies.empty())
     return mapOfLogs(evidence.logs->copies);
-  if (evidence.links.empty()) return note("No copy between two GPUs was tested.");
+  if (evidence.links.empty()) return {};
   LinkIndex links;
   double fastest = 0;
   for (const LinkResult& link : evidence.links) {
@@ -102,12 +107,16 @@ Html matrixSection(const Report& report, const Suspects& suspects) {
     maps += heatMap(links, ranks, fastest,
                     all > ranks.size() ? fmt::format("{}, {} of {} ranks", host, ranks.size(), all) : host);
   }
-  Html html("<p>{}</p>{}<div class='maps'>{}</div>", tally(evidence.links), firstWrongCopy(evidence.links), maps);
+  Html html("{}<div class='maps'>{}</div>", firstWrongCopy(evidence.links), maps);
   html += note(
-      "GB/s from the row's rank to the column's memory, without NCCL; darker is faster. ! slow; WRONG wrong data; "
-      "none: no peer access; ? not tested.");
+      "Each cell is a copy from the row's rank to the column's memory, without NCCL. Numbers are GB/s, and darker is "
+      "faster. ! slow; WRONG wrong data; none: no peer access; ? not tested.");
   if (shown.size() < hosts.size()) html += note(fmt::format("Shown: {} of {} hosts.", shown.size(), hosts.size()));
-  return html;
+  // Where the fault lies elsewhere, a map without a blemish would only push the evidence down.
+  const auto isBad = [](const LinkResult& link) { return isFailure(link.outcome) || link.outcome == Outcome::Slow; };
+  if (report.verdict.status != Status::Healthy && std::ranges::none_of(evidence.links, isBad))
+    return Html("<details><summary>{}</summary>{}</details>", tally(evidence.links), html);
+  return Html("<p>{}</p>{}", tally(evidence.links), html);
 }
 
 }  // namespace ncclprobe::report

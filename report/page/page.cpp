@@ -18,7 +18,12 @@ Html banners(const Report& report) {
   if (report.simulated)
     html.add("<p class='banner'>{}, and nothing here describes real hardware.</p>", kSimulatedLabel);
   if (!report.complete) html.add("<p class='banner'>INCOMPLETE: the run ended before all its tests had.</p>");
-  if (report.redacted) html += note("Redacted: host names, addresses, user names, serials and UUIDs are replaced.");
+  if (report.redacted) {
+    html += note(fmt::format(
+        "Redacted: host names, addresses, user names, serials and UUIDs are replaced. The sender's {} has them.",
+        kKeyFile));
+  }
+  for (const std::string& omission : report.omitted) html += note("Left out: " + omission + ".");
   return html;
 }
 
@@ -26,22 +31,22 @@ Html banners(const Report& report) {
 
 std::string pageText(const Report& report) {
   const Suspects suspects(report);
-  std::vector<Section> sections{{"ranks", "What each rank was doing", jobSection(report)},
+  // A job's own stacks show its fault. Those of our workers matter only to a vendor.
+  const bool usersJob = report.evidence.job || report.evidence.command;
+  const Html stacks = stacksSection(report);
+  std::vector<Section> sections{{"parts", "Parts named", partsSection(report)},
+                                {"speed", "Speed against peers", speedSection(report)},
+                                {"ranks", "What each rank was doing", jobSection(report)},
                                 {"topology", "Topology", topologySection(report, suspects)},
                                 {"p2p", "Peer copies", matrixSection(report, suspects)},
                                 {"fabric", "Network cards", fabricSection(report, suspects)},
+                                {"trials", "Trials", trialsSection(report, suspects)},
                                 {"bandwidth", "Bandwidth", bandwidthSection(report)},
-                                {"progress", "Progress of each rank", progressSection(report)},
-                                {"trials", "Trials", trialsSection(report)},
-                                {"stacks", "Stacks", stacksSection(report)},
-                                {"logs", "Logs", logsSection(report)},
-                                {"system", "System", systemSection(report)}};
-  // Nothing is tested in a user's own job.
-  const auto isOfTests = [&](const Section& one) {
-    return one.id == "p2p" || one.id == "bandwidth" || one.id == "progress" ||
-           (one.id == "trials" && !report.evidence.command);
-  };
-  if (report.evidence.job || report.evidence.command) std::erase_if(sections, isOfTests);
+                                {"progress", "Progress of each rank", usersJob ? Html() : progressSection(report)},
+                                {"stacks", "Stacks", usersJob ? stacks : Html()},
+                                {"system", "System", systemSection(report)},
+                                {"stacks", "Stacks of ncclprobe's workers", usersJob ? Html() : stacks},
+                                {"logs", "Logs", logsSection(report)}};
   const Html mark = report.simulated ? Html("<small>SIMULATED</small>") : Html();
   Html links;
   Html body;

@@ -60,8 +60,9 @@ class ProgressBar {
   int squares_ = 2;
 };
 
-/// If there are few ranks, each gets a row. Otherwise the ranks in one state share a row.
+/// If there are few ranks and they differ, each gets a row. Otherwise the ranks in one state share a row.
 std::vector<RankGroup> rowsOf(const std::vector<RankGroup>& groups) {
+  if (groups.size() == 1) return groups;
   std::vector<RankGroup> singles;
   for (const RankGroup& group : groups) {
     if (singles.size() + group.ranks.size() > kMostSingleRanks) return groups;
@@ -79,14 +80,15 @@ Html progressTable(const Evidence& evidence, const std::string& title, const std
     const std::vector<std::string> hosts = evidence.hostsOf(group.ranks);
     std::string where = hosts.size() == 1 ? hosts[0] : counted(hosts.size(), "host");
     if (group.ranks.size() > 1) where = counted(group.ranks.size(), "rank") + ", " + where;
-    rows.add("<tr><td>{} <span class='note'>{}</span></td><td style='width:40%'>{}</td>", formatRanges(group.ranks, 4),
-             where, progress.bar(group));
-    rows.add("<td style='width:36%'><span class='{}'>{}</span>: {} <span class='note'>{}</span></td></tr>",
-             group.role < Role::LostPeer ? "bad" : "", name(group.role), describe(group.step),
+    rows.add("<tr><td>{} <span class='note'>{}</span></td><td>{}</td>", formatRanges(group.ranks, 4), where,
+             progress.bar(group));
+    rows.add("<td><span class='{}'>{}</span>: {} <span class='note'>{}</span></td></tr>",
+             group.role < Role::LostPeer ? "bad" : "", describe(group.role), describe(group.step),
              shortened(group.message, 300));
   }
-  Html html("<h3>{}</h3><table><thead><tr><th>Rank</th><th>{}</th><th>Last step</th></tr></thead>{}</table>", title,
-            progress.legend(), rows);
+  Html html(
+      "<h3>{}</h3><table class='progress'><thead><tr><th>Rank</th><th>{}</th><th>Last step</th></tr></thead>{}</table>",
+      title, progress.legend(), rows);
   if (all.size() > kMostRows) html += note(fmt::format("evidence/steps.txt has all {} states.", all.size()));
   return html;
 }
@@ -123,7 +125,7 @@ Html progressSection(const Report& report) {
   if (!html.empty())
     return html += note("Filled: done. • Waiting there. ✕ Stopped or failed there. Empty: not reached.");
   if (evidence.logs && !evidence.logs->watchdogs.empty()) return watchdogTable(evidence.logs->watchdogs);
-  return note(evidence.plan ? "No rank was seen to stall or fail." : "The input does not show each rank's progress.");
+  return {};
 }
 
 }  // namespace ncclprobe::report

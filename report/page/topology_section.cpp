@@ -25,6 +25,7 @@ struct Node {
   std::vector<int> ranks;
   bool gpu = false;
   bool acs = false;
+  bool bad_card = false;
   std::vector<Node> children;
 
   [[nodiscard]] int height() const {
@@ -32,13 +33,14 @@ struct Node {
     for (const Node& child : children) below = std::max(below, child.height());
     return below + 1;
   }
-  [[nodiscard]] double slot() const { return gpu ? 92 : 62; }
+  [[nodiscard]] double slot() const { return gpu ? 92 : bad_card ? 84 : 68; }
 };
 
 /// Makes a host's tree. A bridge with one thing behind it is left out, and that thing inherits its ACS mark.
 class TreeBuilder {
  public:
-  TreeBuilder(const HostFacts& host, const std::vector<const RankFacts*>& ranks) : host_(host), ranks_(ranks) {
+  TreeBuilder(const HostFacts& host, const std::vector<const RankFacts*>& ranks, const std::set<Nic>& badCards)
+      : host_(host), ranks_(ranks), badCards_(badCards) {
     for (const PciDevice& device : host.pci) {
       if (devices_.emplace(device.address, &device).second) children_[device.parent].push_back(&device);
     }
@@ -89,7 +91,10 @@ class TreeBuilder {
               .gpu = gpu};
     node.detail = !gpu && device.address.starts_with("0000:") ? device.address.substr(5) : device.address;
     for (const IbPort& port : host_.rdma.ports) {
-      if (port.pci == device.address) node.title = shortened(port.device, 8);
+      if (port.pci != device.address) continue;
+      node.title = shortened(port.device, 8);
+      node.bad_card |= std::ranges::any_of(
+          badCards_, [&](const Nic& nic) { return nic.host == host_.name && nic.device == port.device; });
     }
     for (const RankFacts* rank : ranks_) {
       if (rank->identity.pci == device.address && placed_.insert(rank->rank).second) node.ranks.push_back(rank->rank);
@@ -99,6 +104,7 @@ class TreeBuilder {
 
   const HostFacts& host_;
   const std::vector<const RankFacts*>& ranks_;
+  const std::set<Nic>& badCards_;
   std::map<std::string, const PciDevice*> devices_;
   std::map<std::string, std::vector<const PciDevice*>> children_;
   std::set<int> placed_;
@@ -139,7 +145,9 @@ class TreePainter {
     return within;
   }
 
-  [[nodiscard]] Html finish(std::string_view title) const { return drawing(right_ + 30, bottom_ + 12, title, shapes_); }
+  [[nodiscard]] Html finish(std::string_view title) const {
+    return wideDrawing(std::max(right_ + 30, 150.0), bottom_ + 12, title, shapes_);
+  }
 
  private:
   double paint(const Node& node, double top) {
@@ -161,7 +169,8 @@ class TreePainter {
   }
 
   void box(const Node& node, double x, double top, double width) {
-    const bool bad = std::ranges::any_of(node.ranks, [&](int rank) { return suspects_.ranks.contains(rank); });
+    const bool bad =
+        node.bad_card || std::ranges::any_of(node.ranks, [&](int rank) { return suspects_.ranks.contains(rank); });
     const char* look = node.ranks.empty() ? "box" : "gpu";
     shapes_.add("<rect class='{}' x='{:.0f}' y='{:.0f}' width='{:.0f}' height='{:.0f}' rx='4'/>",
                 bad ? "culprit" : look, x - width / 2, top, width, kBoxHeight);
@@ -203,14 +212,16 @@ std::string legend(const HostFacts& host) {
   return text;
 }
 
-/// Draws one host's PCI tree, with the links between its GPUs.
+/// Draws one host's PCI tree, with the links between its GPUs. Without a tree, only bad links are worth a drawing.
 Html hostDrawing(const Evidence& evidence, const std::string& host, const Suspects& suspects) {
   const HostFacts* found = evidence.findHost(host);
   const HostFacts facts = found == nullptr ? HostFacts{.name = host} : *found;
   const std::vector<const RankFacts*> ranks = suspects.ranksToShow(evidence, host, kMostRanksDrawn);
-  TreePainter painter(TreeBuilder(facts, ranks).build(), suspects);
+  TreePainter painter(TreeBuilder(facts, ranks, suspects.nics).build(), suspects);
   painter.addNvLinks(facts);
   const std::vector<Link> bad = painter.addBadLinks();
+
+  if (facts.pci.empty() && bad.empty()) return {};
 
   std::string caption = legend(facts);
   if (!bad.empty()) caption += " Dashed arcs: bad " + describeLinks(bad) + ".";
@@ -223,39 +234,29 @@ Html hostDrawing(const Evidence& evidence, const std::string& host, const Suspec
 }
 
 Html namedGrid(const Suspects& suspects) {
-  constexpr size_t kColumns = 6;
-  Html shapes;
-  size_t cell = 0;
+  Html chips;
   for (const std::string& host : suspects.all_hosts) {
-    const size_t x = 2 + cell % kColumns * 160;
-    const size_t y = 2 + cell++ / kColumns * 38;
+    std::vector<std::string> cards;
+    for (const Nic& nic : suspects.nics) {
+      if (nic.host == host && !nic.device.empty()) cards.push_back(nic.device);
+    }
     const bool bad = suspects.hosts.contains(host);
-    shapes.add("<g><title>{}</title><rect class='{}' x='{}' y='{}' width='152' height='30' rx='4'/>", host,
-               bad ? "culprit" : "box", x, y);
-    shapes.add("<text x='{}' y='{}'>{}{}</text></g>", x + 76, y + 19, bad ? "✕ " : "", shortened(host, 18));
+    chips.add("<span class='{}'>{}{}{}</span>", bad ? "bad" : "", bad ? "✕ " : "", shortened(host, 64),
+              cards.empty() ? "" : ": " + describeList(cards));
   }
-  const size_t rows = (cell + kColumns - 1) / kColumns;
-  return drawing(960, static_cast<double>(rows * 38), "Hosts", shapes);
+  return Html("<div class='chips hosts'>{}</div>", chips);
 }
 
 Html denseGrid(const Suspects& suspects, size_t hostsPerCell) {
-  constexpr size_t kColumns = 48;
   const std::vector<std::string>& hosts = suspects.all_hosts;
-  Html shapes;
-  size_t y = 0;
-  for (size_t first = 0, cell = 0; first < hosts.size(); first += hostsPerCell, ++cell) {
+  Html cells;
+  for (size_t first = 0; first < hosts.size(); first += hostsPerCell) {
     const auto members = firstOf(std::span(hosts).subspan(first), hostsPerCell);
     const auto bad = std::ranges::find_if(members, [&](const auto& host) { return suspects.hosts.contains(host); });
-    const size_t x = 110 + cell % kColumns * 17 + cell % kColumns / 8 * 5;
-    y = 2 + cell / kColumns * 17;
-    if (cell % kColumns == 0)
-      shapes.add("<text class='small end' x='102' y='{}'>{}</text>", y + 11, shortened(hosts[first], 16));
-    shapes.add("<g><title>{}</title><rect class='{}' x='{}' y='{}' width='14' height='14'/>",
-               bad == members.end() ? hosts[first] : *bad, bad == members.end() ? "box" : "solid", x, y);
-    if (bad != members.end()) shapes.add("<text class='on' x='{}' y='{}'>✕</text>", x + 7, y + 11);
-    shapes.add("</g>");
+    cells += bad == members.end() ? Html("<span title='{}'></span>", hosts[first])
+                                  : Html("<span class='bad' title='{}'>✕</span>", *bad);
   }
-  return drawing(960, static_cast<double>(y + 18), "Hosts", shapes);
+  return Html("<div class='squares'>{}</div>", cells);
 }
 
 Html hostGrid(const Evidence& evidence, const Suspects& suspects) {
@@ -282,15 +283,12 @@ Html hostGrid(const Evidence& evidence, const Suspects& suspects) {
 }  // namespace
 
 Html topologySection(const Report& report, const Suspects& suspects) {
-  if (suspects.all_hosts.empty()) return note("No host is known.");
   const Evidence& evidence = report.evidence;
-  Html html;
-  if (suspects.all_hosts.size() > 1 || evidence.ranks.empty()) html += hostGrid(evidence, suspects);
-  if (evidence.ranks.empty()) return html += note("Logs do not show how the GPUs are connected.");
+  Html html = suspects.all_hosts.size() > 1 ? hostGrid(evidence, suspects) : Html();
+  if (evidence.ranks.empty()) return html;
   const std::vector<std::string> hosts = suspects.hostsByInterest();
-  const auto drawn = firstOf(hosts, std::clamp<size_t>(suspects.hosts.size(), 1, kMostHostsDrawn));
-  for (const std::string& host : drawn) html += hostDrawing(evidence, host, suspects);
-  if (drawn.size() < hosts.size()) html += note(fmt::format("Drawn: {} of {} hosts.", drawn.size(), hosts.size()));
+  for (const std::string& host : firstOf(hosts, std::clamp<size_t>(suspects.hosts.size(), 1, kMostHostsDrawn)))
+    html += hostDrawing(evidence, host, suspects);
   return html;
 }
 

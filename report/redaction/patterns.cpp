@@ -142,7 +142,8 @@ std::optional<Address> addressAt(std::string_view before, std::string_view text)
   const size_t digits = leading(text.substr(prefix), kHex).size();
   if (digits >= 12 && endsWord(text, prefix + digits)) {
     const std::string context = nearby(before, 24);
-    if (contains(context, "uid") || contains(context, "gid") || contains(context, "host_hash"))
+    if (labelOf(before).ends_with("guid") || contains(context, "uid") || contains(context, "gid") ||
+        contains(context, "host_hash"))
       return hexAddress(text, prefix + digits, digits == 32 ? "uuid" : "guid", prefix);
   }
   return ipv4At(before, text);
@@ -159,7 +160,8 @@ Word wordAt(std::string_view text, size_t at) {
 
 std::optional<NameKind> kindFromContext(const Word& word) {
   const std::string label = labelOf(word.before);
-  if (endsWithAny(label, {"serial number", "serial", "serial_number", "s/n"}) && word.text.size() >= 4)
+  if (endsWithAny(label, {"serial number", "serial", "serial_number", "s/n", "gpu pdi"}) &&
+      word.text.size() >= kShortestSerial)
     return NameKind::Serial;
   if (std::ranges::none_of(word.text, [](unsigned char letter) { return std::isalpha(letter) != 0; }))
     return std::nullopt;

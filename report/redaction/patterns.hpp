@@ -21,6 +21,7 @@ struct Address {
 std::optional<Address> addressAt(std::string_view before, std::string_view text);
 
 enum class NameKind { Host, User, Serial };
+inline constexpr size_t kShortestSerial = 4;
 
 /// A run of letters, digits, dots, dashes and underscores, and the text on either side of it.
 struct Word {

@@ -36,7 +36,7 @@ class Redactor {
     if (name.empty() || name == "localhost" || names_.contains(name) || addressAt("", name)) return;
     const bool isHost = kind == NameKind::Host;
     const std::string_view first = isHost && !name.starts_with('.') ? name.substr(0, name.find('.')) : name;
-    const Name known{kind, isHost ? lowerCase(first) : std::string(name)};
+    const Name known{kind, isHost ? lowerCase(first) : std::string(name), std::string(name)};
     for (std::string_view form : {name, first}) {
       if (isAlnum(form[0]) && wordAt(form, 0).text == form) {
         names_.emplace(form, known);
@@ -53,8 +53,14 @@ class Redactor {
       }
     }
     const std::string_view domain = name.substr(std::min(first.size() + 1, name.size()));
-    if (contains(domain, ".") && isQualifiedHost(name)) names_.emplace(domain, Name{kind, std::string(domain)});
+    if (contains(domain, ".") && isQualifiedHost(name))
+      names_.emplace(domain, Name{kind, std::string(domain), std::string(domain)});
     alias(known);  // This numbers the hosts in the order of their ranks.
+  }
+
+  /// Boards that have no serial give "0" or the like.
+  void learnSerial(std::string_view serial) {
+    if (serial.size() >= kShortestSerial) learn(NameKind::Serial, serial);
   }
 
   void learnFrom(std::string_view text) {
@@ -74,7 +80,7 @@ class Redactor {
   std::string host(std::string_view name) {
     if (const auto found = names_.find(name); found != names_.end()) return alias(found->second);
     if (name.empty() || name == "localhost" || addressAt("", name)) return text(name);
-    return alias("host", lowerCase(name.substr(0, name.find('.'))));
+    return alias("host", lowerCase(name.substr(0, name.find('.'))), name);
   }
 
   std::string text(std::string_view original) {
@@ -92,7 +98,9 @@ class Redactor {
       std::optional<Replacement> found;
       if (startsWord(plain, at) || rest.starts_with("::ffff:") || followsGidLabel(plain, at)) {
         const Word word = wordAt(plain, at);
-        found = addressIn(word, rest);
+        if (!word.text.empty() && exempt_.contains(word.text) && addressAt(word.before, rest))
+          found = {word.text.size(), std::string(word.text)};
+        if (!found) found = addressIn(word, rest);
         if (!found) found = hostListIn(word);
         if (!found) found = nameIn(word, rest);
       }
@@ -102,10 +110,20 @@ class Redactor {
     return result;
   }
 
+  [[nodiscard]] std::string key() const {
+    std::string lines = "# The real names behind this report's aliases. Keep this file; do not send it.\n";
+    for (const auto& [prefix, originals] : originals_) {
+      for (size_t i = 0; i < originals.size(); ++i)
+        lines += fmt::format("{:<14} {}\n", fmt::format("{}-{}", prefix, i + 1), printable(originals[i]));
+    }
+    return lines;
+  }
+
  private:
   struct Name {
     NameKind kind;
     std::string key;  ///< A host's short and qualified names have the same key.
+    std::string spelling;
   };
   struct Replacement {
     size_t length;
@@ -115,10 +133,11 @@ class Redactor {
   std::optional<Replacement> addressIn(const Word& word, std::string_view rest) {
     const auto address = addressAt(word.before, rest);
     if (!address || exempt_.contains(address->key)) return std::nullopt;
-    if (address->kind != "ipv4") return Replacement{address->length, alias(address->kind, address->key)};
+    if (address->kind != "ipv4")
+      return Replacement{address->length, alias(address->kind, address->key, rest.substr(0, address->length))};
     // Addresses of one /24 share a number, because a vendor will ask.
-    const std::string network = alias("ipv4", address->key.substr(0, address->key.rfind('.')));
-    return Replacement{address->length, alias(network, address->key)};
+    const std::string start = address->key.substr(0, address->key.rfind('.'));
+    return Replacement{address->length, alias(alias("ipv4", start, start + ".0/24"), address->key, address->key)};
   }
 
   /// Gives the longest known name that the word starts with, and that ends where a part of the word does.
@@ -143,32 +162,37 @@ class Redactor {
     const std::string stem = std::string(word.text) + std::string(word.after.substr(0, open));
     for (auto name = names_.lower_bound(stem); name != names_.end() && name->first.starts_with(stem); ++name) {
       if (name->second.kind != NameKind::Host || !parseNumber<uint64_t>(name->first.substr(stem.size()))) continue;
-      return Replacement{word.text.size() + close + 1, alias("hosts", stem + std::string(word.after.substr(0, close)))};
+      const std::string list = std::string(word.text) + std::string(word.after.substr(0, close + 1));
+      return Replacement{list.size(), alias("hosts", list, list)};
     }
     return std::nullopt;
   }
 
-  std::string alias(const std::string& prefix, const std::string& key) {
+  std::string alias(const std::string& prefix, const std::string& key, std::string_view original) {
     auto& given = aliases_[prefix];
     const auto [entry, added] = given.try_emplace(key);
-    if (added) entry->second = fmt::format("{}-{}", prefix, given.size());
+    if (added) {
+      entry->second = fmt::format("{}-{}", prefix, given.size());
+      originals_[prefix].emplace_back(original);
+    }
     return entry->second;
   }
 
   std::string alias(const Name& name) {
     constexpr std::array kPrefixes{"host", "user", "serial"};
-    return alias(kPrefixes.at(static_cast<size_t>(name.kind)), name.key);
+    return alias(kPrefixes.at(static_cast<size_t>(name.kind)), name.key, name.spelling);
   }
 
   std::map<std::string, Name, std::less<>> names_;
   std::map<std::string, Name> irregularNames_;  ///< These names are not a single word.
   std::set<std::string, std::less<>> exempt_;
   std::map<std::string, std::map<std::string, std::string>> aliases_;  ///< By prefix and key.
+  std::map<std::string, std::vector<std::string>> originals_;          ///< By prefix, in the order of their numbers.
 };
 
 }  // namespace
 
-Report redacted(const Report& report, const KnownNames& known) {
+Redaction redactedWithKey(const Report& report, const KnownNames& known) {
   using Meaning = ReportTexts::Meaning;
   Redactor redactor;
   for (const RankFacts& rank : report.evidence.ranks) redactor.learn(NameKind::Host, rank.host);
@@ -179,6 +203,14 @@ Report redacted(const Report& report, const KnownNames& known) {
   if (report.evidence.calls) {  // Findings quote these hosts, and the JSON form lacks them.
     for (const ProcessCalls& process : report.evidence.calls->processes) redactor.learn(NameKind::Host, process.host);
     for (const ProcessSample& sample : report.evidence.calls->samples) redactor.learn(NameKind::Host, sample.host);
+  }
+  for (const HostFacts& host : report.evidence.hosts) {
+    redactor.learnSerial(host.platform.serial);
+    for (const IbPort& port : host.rdma.ports) redactor.exempt(port.firmware);
+    for (const GpuFacts& gpu : host.gpus) {
+      redactor.learnSerial(gpu.serial);
+      redactor.exempt(gpu.vbios);
+    }
   }
   ReportTexts texts(report);
   texts.rewrite([&](Meaning meaning, const std::string& text) {
@@ -206,7 +238,7 @@ Report redacted(const Report& report, const KnownNames& known) {
   }
   for (const Attachment& log : report.evidence.attachments)
     result.evidence.attachments.push_back({redactor.text(log.path), redactor.text(log.content)});
-  return result;
+  return {std::move(result), redactor.key()};
 }
 
 }  // namespace ncclprobe::report

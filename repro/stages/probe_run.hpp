@@ -5,6 +5,7 @@
 #include <set>
 
 #include "model/evidence.hpp"
+#include "repro/stages/search_logs.hpp"
 #include "repro/workers/worker_pool.hpp"
 
 namespace ncclprobe::repro {
@@ -26,6 +27,7 @@ class ProbeRun {
   [[nodiscard]] std::vector<int> firstRankOfEachHost() const;
   /// Whether the launch really has several machines, whatever hosts the simulator makes up.
   [[nodiscard]] bool spansMachines() const { return pool_.machines() > 1; }
+  SearchLogs& searchLogs() { return searchLogs_; }
   uint64_t nextSeed() { return ++seed_; }
 
   /// Starts the workers of one communicator. A subset of the ranks does without settings that fit only the whole job.
@@ -68,6 +70,7 @@ class ProbeRun {
   Evidence& evidence_;
   Plan plan_;
   std::function<Settings(int)> rankSettings_;
+  SearchLogs searchLogs_;
   uint64_t seed_ = 0;
 };
 

@@ -64,7 +64,7 @@ Trial TrialRunner::finishBaseline() {
   evidence.measurements.clear();
   for (const Measurement& row : running.rows)
     evidence.measurements.push_back(withBandwidth(row, running.trial.spec.ranks.size()));
-  const std::string folder = fmt::format("trial-{}", evidence.trials.size() + 1);
+  const std::string folder = trialFolder(evidence.trials.size());
   std::map<int, WorkerDump> gathered;
   if (running.trial.incident) {
     startSpares(round);
@@ -92,11 +92,29 @@ std::vector<Trial> TrialRunner::runRound(const std::vector<TrialSpec>& specs) {
   const bool fits = std::ranges::all_of(specs, [&](const TrialSpec& spec) { return fitsKeptWorkers(spec); });
   if (!fits || !initializeOnKeptWorkers(round, deadlines)) initializeOnNewWorkers(round, deadlines);
   exercise(round, deadlines);
-  std::map<WorkerId, DumpRequest> digests;
+  return concludeWithLogs(round, start);
+}
+
+std::vector<Trial> TrialRunner::concludeWithLogs(Round& round, Instant start) {
+  const Evidence& evidence = probe_.evidence();
+  std::vector<const Trial*> ran;
+  for (const Running& running : round) ran.push_back(&running.trial);
+  const std::set<int> quoted = evidence.firstFailure() != nullptr ? SearchLogs::ranksToFetch(ran) : std::set<int>{};
+  std::map<WorkerId, DumpRequest> wanted;
   for (const Running& running : round) {
-    for (const auto& [rank, worker] : running.workers) digests[worker] = {};
+    for (const auto& [rank, worker] : running.workers) wanted[worker] = {.log = quoted.contains(rank)};
   }
-  return conclude(round, probe_.pool().gather(digests), start);
+  std::map<int, WorkerDump> gathered = probe_.pool().gather(wanted);
+  size_t index = evidence.trials.size();
+  std::vector<Trial> trials = conclude(round, gathered, start);
+  for (const Trial& trial : trials) {
+    for (int rank : trial.spec.ranks) {
+      if (std::string& log = gathered.at(rank).log; !log.empty())
+        probe_.searchLogs().add(evidence, index, rank, std::move(log));
+    }
+    ++index;
+  }
+  return trials;
 }
 
 void TrialRunner::stopIdleWorkers() {

@@ -50,6 +50,8 @@ class TrialRunner {
   void advance(Round& round, Stage stage, const Deadlines& deadlines,
                const std::function<std::optional<Request>(const Running&, int rank, int index)>& request,
                const std::function<void()>& onStandstill = {});
+  /// After a failure, it also fetches a few whole logs for the report.
+  std::vector<Trial> concludeWithLogs(Round& round, Instant start);
   std::vector<Trial> conclude(Round& round, const std::map<int, WorkerDump>& gathered, Instant start);
 
   ProbeRun& probe_;

@@ -223,7 +223,7 @@ void WorkerPool::announceWait(const WorkerGroup& group, const Deadlines& deadlin
   const Seconds waited = time_ - lastProgress(group);
   if (waited < kAnnounceEvery || time_ - announcedAt_ < kAnnounceEvery) return;
   announcedAt_ = time_;
-  onWait_(describe(groupSteps(group).front()), waited, stallLimit(group, deadlines));
+  onWait_(waitName_.value_or(describe(groupSteps(group).front())), waited, stallLimit(group, deadlines));
 }
 
 void WorkerPool::end(Interruption reason, const std::string& detail) const {

@@ -79,6 +79,8 @@ class WorkerPool {
   void setFallback(int exitCode, std::string folder);
   /// From now on, NCCL's steps get the deadline of any other step.
   void endFirstRun() { deadlines_.first_init.reset(); }
+  /// From now on, a long wait is announced by this name, and not by the workers' steps.
+  void nameWaits(std::string what) { waitName_ = std::move(what); }
   void shutDown(int exitCode, bool together, const std::string& verdict);
 
   [[nodiscard]] size_t machines() const { return machines_.size(); }
@@ -98,6 +100,7 @@ class WorkerPool {
   Deadlines deadlines_;
   Instant budgetEnd_;
   WaitListener onWait_;
+  std::optional<std::string> waitName_;
   AwakeClock clock_;
   Seconds time_{0};
   Seconds pingedAt_{-1e9};

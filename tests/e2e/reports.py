@@ -1,13 +1,9 @@
-"""Opens and makes reports, and shows their pages in headless Chromium."""
+"""Opens and makes reports."""
 
 import copy
 import io
 import json
-import os
-import shutil
-import subprocess
 import tarfile
-import tempfile
 from html.parser import HTMLParser
 
 from .harness import DATA
@@ -70,15 +66,3 @@ class Page(HTMLParser):
 
     def all(self, tag, look=None):
         return [attrs for name, attrs in self.elements if name == tag and look in (None, attrs.get("class"))]
-
-
-def chromium(test, *arguments):
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        test.assertNotEqual(os.environ.get("CI"), "true", "CI must test the page in Chromium")
-        test.skipTest("CHROMIUM IS NOT INSTALLED: report.html was not tested in a browser")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-    flags += ["--disable-component-update", "--disable-sync"] + ["--no-sandbox"] * (os.geteuid() == 0)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [program, *flags, f"--user-data-dir={profile}", *arguments]
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=180).stdout

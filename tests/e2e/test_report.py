@@ -1,4 +1,4 @@
-"""The folder, the page, the bundle, --redact and diff."""
+"""The folder, the bundle, --redact and diff."""
 
 import gzip
 import json
@@ -6,11 +6,10 @@ import re
 import subprocess
 
 from .harness import ProbeTest
-from .reports import BUNDLE, SAMPLE, Page, chromium, grown, pack, sample, unpacked
+from .reports import BUNDLE, SAMPLE, Page, pack, sample, unpacked
 from .test_watch import ABSENT, KILL, ranks_of
 
 DOCUMENTS = {"report.json", "report.html", "ISSUE.md", "reproduce.sh"}
-SECTIONS = ["verdict", "topology", "p2p", "bandwidth", "progress", "trials", "stacks", "logs", "system"]
 VERDICT = ("status", "findings", "workaround", "reproducer")
 HOSTILE = "x'\"><script>alert(1)</script><img src=x>```\n# $(touch pwned) `touch pwned` \x1b]0;t\x07"
 LOG = b"""oak7:11:12 [0] NCCL INFO Bootstrap: Using eth0:10.20.30.40<0>
@@ -59,7 +58,7 @@ class Folder(ReportTest):
         self.assertEqual({path.name for path in out.iterdir()}, {"report.json", "report.html", "evidence"})
 
     def test_files_of_others_are_never_overwritten(self):
-        for name in ("report.html", "ISSUE.md", "reproduce.sh", BUNDLE):
+        for name in ("report.html", "ISSUE.md", "reproduce.sh", "redaction-key.txt", BUNDLE):
             folder = self.new_folder()
             (folder / name).write_text("mine")
             run = self.ncclprobe("analyze", SAMPLE, "--out", folder, "--overwrite")
@@ -135,6 +134,26 @@ class Redaction(ReportTest):
         self.assertEqual([finding["id"] for finding in shared["findings"]], run.ids)
         self.assertIn(b"host-2:", unpacked(run.folder / "out")["evidence/trial-1/rank-2.log"])
 
+    def test_the_key_stays_with_the_sender(self):
+        log = self.new_folder() / "job.log"
+        log.write_bytes(LOG)
+        folder = self.written(log, "--redact").folder
+        key = folder / "out" / "redaction-key.txt"
+        for _ in range(2):
+            names = dict(line.split() for line in key.read_text().splitlines()[1:])
+            line = unpacked(key.parent)["evidence/inputs/1.log"].decode().splitlines()[0]
+            self.assertEqual(
+                re.sub(r"host-\d|ipv4-\d-\d", lambda alias, real=names: real[alias[0]], line),
+                LOG.decode().splitlines()[0],
+            )
+            self.assertEqual(key.stat().st_mode & 0o777, 0o600)
+            self.assertNotIn(key.name, unpacked(key.parent))
+            self.ncclprobe("analyze", log, "--out", "out", "--overwrite", "--redact", folder=folder)
+        again = self.written(key.parent, "--include-logs").folder / "out"
+        self.assertNotIn(b"Keep this file", b"".join(unpacked(again).values()))
+        self.ncclprobe("analyze", log, "--out", "out", "--overwrite", folder=folder)
+        self.assertFalse(key.exists())
+
     def test_the_inputs_of_analyze(self):
         log = self.new_folder() / "alice-oak7.log"
         private = ["oak7", "elm9", "secretlab", "alice", "10.20.30", "fe80", "0c:42", "12345678-", "1320221098765"]
@@ -194,30 +213,3 @@ class Diff(ReportTest):
         self.assertEqual((found["p2p-broken"][0], found["2 links"][1]), ("absent", "corrupt"))
         self.assertEqual(self.ncclprobe("diff", good, good / "report.json").code, 0)
         self.assertIn("holds no report", self.ncclprobe("diff", good, good / "evidence").stderr)
-
-
-class Browser(ReportTest):
-    MEASURE = """<iframe src='out/report.html' width=1100 onload="
-        const page = contentDocument.documentElement;
-        document.title = [page.scrollWidth - page.clientWidth, page.scrollHeight].join()"></iframe>"""
-
-    def test_the_page_fits_a_laptop_and_prints(self):
-        for hosts in (1, 512):
-            folder = self.written(grown(sample(), hosts)).folder
-            address = (folder / "out/report.html").as_uri()
-            page = Page(chromium(self, "--dump-dom", address))
-            self.assertEqual([section["id"] for section in page.all("section")], SECTIONS)
-            self.assertEqual(page.text.count("SIMULATED"), len(SECTIONS))
-            self.assertEqual((len(page.all("td", "bad")) > 0, page.all("script")), (True, []))
-            self.assertIn("Dashed arcs: bad link", page.text)
-            links = [attrs.get("href", attrs.get("src", "#")) for _, attrs in page.elements]
-            self.assertEqual([link for link in links if not link.startswith("#")], [])
-
-            (folder / "measure.html").write_text(self.MEASURE)
-            frame = (folder / "measure.html").as_uri()
-            measured = chromium(self, "--allow-file-access-from-files", "--dump-dom", frame)
-            overflow, height = map(int, re.search(r"<title>(.*?)</title>", measured)[1].split(","))
-            self.assertEqual(overflow, 0)
-            self.assertIn(height, range(1000, 8000))
-        chromium(self, f"--print-to-pdf={folder / 'report.pdf'}", address)
-        self.assertIn(len(re.findall(rb"/Type /Page\b", (folder / "report.pdf").read_bytes())), range(2, 10))

@@ -5,6 +5,7 @@ import signal
 import time
 
 from e2e.harness import PROBE, wait_for
+from e2e.reports import unpacked
 
 from .rig import FAULTS, LOST_WRITES, NCCL, OLD_NCCL, ONE_GPU, SHM, SOCKETS, GpuTest, small_shm
 
@@ -23,6 +24,33 @@ class Faults(GpuTest):
         self.assertIn("via P2P", (evidence / "trial-1" / "rank-3.log").read_text())
         self.assertIn("<gpu", (evidence / "trial-1" / "rank-0.topology.xml").read_text())
         self.assertIn("libnccl", (evidence / "stacks.txt").read_text())
+        self.assert_a_vendor_is_served(run)
+
+    def assert_a_vendor_is_served(self, run):
+        files = {name: text.decode() for name, text in unpacked(run.folder / "out").items()}
+        gpu = next(one for one in run.report["hosts"][0]["gpus"] if one["uuid"] == run.report["ranks"][0]["gpu_uuid"])
+        query = files["evidence/host-of-rank-0/nvidia-smi-q.txt"]
+        self.assertTrue(gpu["vbios"])
+        for key in ("uuid", "vbios", "serial", "part_number", "inforom"):
+            self.assertIn(gpu[key], query, key)
+            self.assertIn(gpu[key], files["evidence/gpus.txt"], key)
+        self.assertEqual(bool(gpu["serial"]), not re.search(r"^    Serial Number +: (N/A)?$", query, re.MULTILINE))
+        self.assertNotRegex(query, r"Process ID|ncclprobe: it ended|\(removed\)")
+        self.assertRegex(files["evidence/host-of-rank-0/nvidia-smi-topo.txt"], r"GPU0\s+X")
+        self.assertNotRegex(files["ISSUE.md"], r"(?m)^nvidia-smi")
+        cured = [
+            text
+            for number, trial in enumerate(run.report["trials"], 1)
+            if trial["outcome"] == "pass" and (text := files.get(f"evidence/trial-{number}/rank-0.log"))
+        ]
+        self.assertIn("NCCL_P2P_DISABLE set by environment to 1", "".join(cured))
+
+        shared = self.ncclprobe("analyze", run.folder / "out", "--redact", "--out", "out").folder / "out"
+        sent = b"".join(unpacked(shared).values()).decode()
+        private = [gpu["uuid"][4:], *re.findall(r"(?:Serial Number|GPU PDI) +: (\w{4,})", query)]
+        self.assertEqual([word for word in private if word in sent], [])
+        self.assertEqual([word for word in private if word not in (shared / "redaction-key.txt").read_text()], [])
+        self.assertIn(gpu["vbios"], sent)
 
     def test_lost_peer_writes_of_one_rank(self):
         run = self.probe(environment=FAULTS, per_rank={2: LOST_WRITES})

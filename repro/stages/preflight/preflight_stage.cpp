@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnosis/diagnosis.hpp"
+#include "repro/stages/preflight/gpu_queries.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -227,6 +228,7 @@ class PreflightStage final : public ProbeStage {
   }
 
   std::string workerTask(const std::string& request, const StepPublisher& /*publish*/) override {
+    if (auto output = answerGpuQuery(request)) return std::move(*output);
     return encode(testNetwork_(decode<ReachRequest>(request)));
   }
 

@@ -10,7 +10,8 @@
 #include "evidence/worker_log.hpp"
 #include "report/bundle.hpp"
 #include "report/difference.hpp"
-#include "report/page/html.hpp"
+#include "report/hardware.hpp"
+#include "report/page/sections.hpp"
 #include "report/redaction/redaction.hpp"
 #include "report/report_files.hpp"
 #include "report/report_folder.hpp"
@@ -127,6 +128,112 @@ TEST(Redaction, LeavesWordsAndVersionsAlone) {
   EXPECT_EQ(redact(plain, {"gpu", "link"}), plain);
   EXPECT_EQ(redact("link:5:5 [0] NCCL INFO a link fails on link", {"link"}),
             "host-1:5:5 [0] NCCL INFO a link fails on host-1");
+}
+
+TEST(Redaction, KnowsWhatNvidiaSmiPrints) {
+  const std::string query =
+      "    GPU PDI                                            : 0x498c820810d7a8e7\n"
+      "    VBIOS Version                                      : 96.10.74.11.21\n"
+      "        GPU Fabric GUID                                : 0x1c34da0300a1b2c3\n";
+  Report report{
+      .evidence = {.hosts = {{.gpus = {{.serial = "1653922010059", .vbios = "96.10.74.11.21"}, {.serial = "0"}}}},
+                   .attachments = {{"q.txt", query}}}};
+  const auto [shared, key] = redactedWithKey(report, {});
+  const std::vector<GpuFacts>& gpus = shared.evidence.hosts.at(0).gpus;
+  EXPECT_EQ(join({gpus[0].serial, gpus[0].vbios, gpus[1].serial}, " "), "serial-1 96.10.74.11.21 0");
+  EXPECT_EQ(join(words(shared.evidence.attachments.at(0).content), " "),
+            "GPU PDI : serial-2 VBIOS Version : 96.10.74.11.21 GPU Fabric GUID : guid-1");
+  EXPECT_TRUE(
+      join(words(key), " ").ends_with("guid-1 0x1c34da0300a1b2c3 serial-1 1653922010059 serial-2 0x498c820810d7a8e7"))
+      << key;
+}
+
+TEST(Suspects, DoNotIncludeThePartnersOfADeadCard) {
+  Report report = cluster(3);
+  report.evidence.links.clear();
+  report.verdict.findings = {
+      {.ranks = {8}, .hosts = {"node1"}, .links = {{7, 8}, {8, 16}}, .nics = {{"node1", "mlx5_1"}}}};
+  EXPECT_EQ(Suspects(report).hosts, std::set<std::string>{"node1"});
+  EXPECT_TRUE(Suspects(report).ranks.empty());
+}
+
+TEST(Vendor, HearsOfAFewSuspectsAndOneOtherHost) {
+  Report report = cluster(512);
+  for (int host = 100; host < 200; ++host) report.verdict.findings[0].hosts.push_back(fmt::format("node{}", host));
+  EXPECT_EQ(join(describeEach(hostsForVendor(report), [](const RankFacts* rank) { return rank->host; }), " "),
+            "node100 node101 node102 node103 node0");
+}
+
+TEST(Vendor, IsToldWhyAHostWithAStuckDriverWasNotAsked) {
+  Report report = cluster(2);
+  report.evidence.hosts.back().nvml_hung = true;
+  const std::filesystem::path path = testing::TempDir() + fmt::format("stuck-{}", getpid());
+  ReportFolder folder = ReportFolder::named(path, true);
+  std::vector<int> asked;
+  folder.offerHosts([&](const std::vector<int>& ranks) {
+    asked = ranks;
+    return std::vector<Attachment>{};
+  });
+  folder.saveWhatFits(report, Extent::Bundle, false);
+  EXPECT_EQ(asked, std::vector{0});
+  EXPECT_TRUE(contains(readRegularFile(path / kIssueFile, 1 << 20), "# nvidia-smi was not run, because the driver"));
+  folder.discard();
+}
+
+size_t occurrences(const std::string& text, const std::string& part) {
+  size_t count = 0;
+  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++count;
+  return count;
+}
+
+TEST(Page, ListsTheActionsFirstAndSaysNothingTwice) {
+  const Finding link{.scope = Scope::Link,
+                     .title = "a link",
+                     .fix = "reseat both",
+                     .evidence = {"seen by both"},
+                     .links = {{2, 3}},
+                     .caveat = "shown without an action",
+                     .settle = "settle it"};
+  Finding copies = link;
+  copies.fix = "a second fix";
+  copies.caveat = "";
+  copies.links = {{3, 2}};
+  copies.evidence.emplace_back("seen by copies");
+  Report report{
+      .verdict = {.status = Status::Failed,
+                  .findings = {link, copies, {.scope = Scope::Gpu, .fix = "another part's fix", .ranks = {5}}},
+                  .actions = {{"leave it out", {"first line"}, "it passed", {"one caveat"}}, {"", {"second line"}}}}};
+  const std::string page = pageText(report);
+  size_t at = 0;
+  for (const char* text :
+       {">Run now<", "leave it out", "first line", "it passed", ">But<", "one caveat", ">Or<", "second line", ">Next<",
+        ">Fix<", "reseat both", ">Why<", ">Also<", "seen by copies", "s fix"}) {
+    at = page.find(text, at);
+    ASSERT_NE(at, std::string::npos) << text;
+  }
+  EXPECT_EQ(occurrences(page, "seen by both") + occurrences(page, "settle it"), 2);
+  EXPECT_EQ(occurrences(page, "a second fix") + occurrences(page, link.caveat), 0);
+  EXPECT_TRUE(contains(issueText(report), "# leave it out\nfirst line\n# it passed\n# but one caveat\n```\n\nOr:"));
+  report.verdict.actions.clear();
+  EXPECT_EQ(occurrences(pageText(report), link.caveat), 1);
+}
+
+TEST(Page, KeepsTheCulpritInTheGridOfALargeSearch) {
+  Report report = cluster(512);
+  report.evidence.links.clear();
+  report.verdict.findings = {{.hosts = {"node300"}}};
+  for (int host = 0; host < 512; ++host) {
+    for (int partner : {(host + 1) % 512, 300}) {
+      const bool fails = host == 300 || partner == 300;
+      report.evidence.trials.push_back({.spec = {.purpose = Purpose::Subset, .ranks = {8 * host, 8 * partner + 1}},
+                                        .outcome = fails ? Outcome::Hang : Outcome::Pass,
+                                        .incident = fails ? std::optional(Incident{}) : std::nullopt});
+    }
+  }
+  const std::string section = trialsSection(report, Suspects(report)).markup();
+  EXPECT_LT(section.size(), 40'000);
+  EXPECT_TRUE(contains(section, "✕ node300</th><td class='bad"));
+  EXPECT_TRUE(contains(section, "<td class='good"));
 }
 
 TEST(WorkerLog, LosesItsSecretsAndNothingElse) {

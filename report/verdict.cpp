@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <map>
+#include <set>
 
 #include "base/text.hpp"
 #include "model/wording.hpp"
@@ -22,11 +23,6 @@ constexpr size_t kFurtherFaultsAlwaysShown = 2;
 constexpr size_t kMostNotesIfFailed = 2;
 constexpr size_t kMostNotes = 12;
 constexpr size_t kLongestCommand = 600;
-
-/// What the user preloads already stays.
-std::string preloadCommand(const std::string& library) {
-  return exportCommand({{"LD_PRELOAD", library}}) + "${LD_PRELOAD:+:$LD_PRELOAD}";
-}
 
 std::string describeHealthy(const Report& report) {
   const Evidence& evidence = report.evidence;
@@ -107,6 +103,12 @@ void addJobs(Rows& rows, const std::vector<JobSummary>& jobs) {
   if (!jobs.empty()) rows.add("Jobs", "judged separately: " + join(parts, ", "));
 }
 
+/// Whether it is an error beside the leading one, with a fix of its own. A rival explanation or a suspect is not.
+bool isFurtherFault(const Finding& finding, const Finding* leading) {
+  if (leading == nullptr || finding.severity != Severity::Error || isSamePart(finding, *leading)) return false;
+  return finding.explains.empty() && finding.confidence != Confidence::Suspect && finding.fix != leading->fix;
+}
+
 /// Shows as many as fit in `room` lines, and names the rest. Further faults come with their fix, because mending the
 /// first alone will not help. A pass always shows its notes, since they say what it did not cover.
 void addOtherFindings(Rows& rows, const Verdict& verdict, size_t room, bool verbose) {
@@ -117,7 +119,7 @@ void addOtherFindings(Rows& rows, const Verdict& verdict, size_t room, bool verb
   std::vector<std::string> rest;
   for (const Finding& finding : verdict.findings) {
     // The leading finding's cause has been shown under "Why".
-    const bool isCause = leading != nullptr && leading->cause && leading->cause->text == finding.title;
+    const bool isCause = leading != nullptr && isCauseOf(finding, *leading);
     if (&finding == leading || (isCause && !verbose)) continue;
     const bool note = finding.severity == Severity::Info;
     const bool fault = isFurtherFault(finding, leading);
@@ -146,26 +148,22 @@ const Finding* leadingFinding(const Verdict& verdict) {
   return found == verdict.findings.end() ? nullptr : &*found;
 }
 
-bool isFurtherFault(const Finding& finding, const Finding* leading) {
-  if (leading == nullptr || &finding == leading || finding.severity != Severity::Error) return false;
-  const bool sameGpus = !finding.ranks.empty() && finding.ranks == leading->ranks && finding.scope == leading->scope;
-  return !sameGpus && finding.explains.empty() && finding.confidence != Confidence::Suspect &&
-         finding.fix != leading->fix;
+bool isSamePart(const Finding& one, const Finding& other) {
+  if (!one.nics.empty() || !other.nics.empty()) return one.nics == other.nics;
+  const auto gpusOf = [](const Finding& finding) {
+    std::set<int> ranks;
+    if (finding.scope != Scope::Gpu && finding.scope != Scope::Link) return ranks;
+    ranks.insert(finding.ranks.begin(), finding.ranks.end());
+    for (const Link& link : finding.links) {
+      if (finding.ranks.empty()) ranks.insert(link.begin(), link.end());
+    }
+    return ranks;
+  };
+  return !gpusOf(one).empty() && gpusOf(one) == gpusOf(other);
 }
 
-std::string describeProof(const Workaround& workaround) {
-  std::string how = name(workaround.confidence);
-  if (!workaround.transports.empty()) how += "; runs via " + describeList(workaround.transports);
-  if (workaround.busbw > 0) how += fmt::format(", at {} bus bandwidth", formatRate(workaround.busbw.value_or(0)));
-  return workaround.cost.empty() ? how : how + "; " + workaround.cost;
-}
-
-std::string workaroundText(const Change& change) {
-  std::vector<std::string> lines;
-  if (!change.settings.empty()) lines.push_back(exportCommand(change.settings));
-  if (!change.per_host.empty()) lines.push_back(describe(Change{.per_host = change.per_host}));
-  if (change.nccl_lib) lines.push_back(preloadCommand(*change.nccl_lib));
-  return join(lines, "\n");
+bool isCauseOf(const Finding& finding, const Finding& symptom) {
+  return symptom.cause && symptom.cause->text == finding.title && symptom.fix == finding.fix;
 }
 
 std::string locationRow(const std::string& location, const Screen& screen) {

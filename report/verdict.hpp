@@ -20,11 +20,9 @@ std::string statusLine(const Report& report);
 
 /// Gives the finding that the headline is about, or null.
 const Finding* leadingFinding(const Verdict& verdict);
-/// Whether it is an error beside the leading one, with a fix of its own. A rival explanation or a suspect is not.
-bool isFurtherFault(const Finding& finding, const Finding* leading);
-/// Gives "proven; runs via SHM/direct, at 9.8 GB/s bus bandwidth".
-std::string describeProof(const Workaround& workaround);
-/// Gives a line for each part of the change.
-std::string workaroundText(const Change& change);
+/// Whether both findings are about the same GPUs, links or cards.
+bool isSamePart(const Finding& one, const Finding& other);
+/// Whether the symptom already has this finding's words and fix, so that it adds only its evidence.
+bool isCauseOf(const Finding& finding, const Finding& symptom);
 
 }  // namespace ncclprobe::report

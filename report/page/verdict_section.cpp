@@ -53,26 +53,6 @@ std::string culprits(const Finding& finding) {
   return join(parts, "; ");
 }
 
-/// Whether both findings are about the same GPUs, links or cards.
-bool isSamePart(const Finding& one, const Finding& other) {
-  if (!one.nics.empty() || !other.nics.empty()) return one.nics == other.nics;
-  const auto gpusOf = [](const Finding& finding) {
-    std::set<int> ranks;
-    if (finding.scope != Scope::Gpu && finding.scope != Scope::Link) return ranks;
-    ranks.insert(finding.ranks.begin(), finding.ranks.end());
-    for (const Link& link : finding.links) {
-      if (finding.ranks.empty()) ranks.insert(link.begin(), link.end());
-    }
-    return ranks;
-  };
-  return !gpusOf(one).empty() && gpusOf(one) == gpusOf(other);
-}
-
-/// Such a finding adds only its evidence to the other.
-bool isCauseOf(const Finding& finding, const Finding& symptom) {
-  return symptom.cause && symptom.cause->text == finding.title && symptom.fix == finding.fix;
-}
-
 Finding withEvidenceOfCause(Finding symptom, const Verdict& verdict) {
   for (const Finding& finding : verdict.findings) {
     if (isCauseOf(finding, symptom))

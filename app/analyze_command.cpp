@@ -51,6 +51,8 @@ Separate jobs are judged separately.
   evidence::Inputs inputs = evidence::readInputs(
       *paths, output.folder.has_value(), includeLogs ? evidence::KeptLines::All : evidence::KeptLines::Recognised);
   for (const std::string& skipped : inputs.skipped) complain("left out " + skipped);
+  if (inputs.reports_read > 1)
+    complain("this input has several reports, which are judged as one; ncclprobe fleet gives a row for each host");
   Report report = repro::analyzeInputs(std::move(inputs));
 
   const std::string location = output.folder ? saveAnalysis(report, *output.folder, output) : "";

@@ -15,6 +15,7 @@ int attachCommand(const Arguments& arguments);
 int bisectCommand(const Arguments& arguments);
 int watchCommand(const Arguments& arguments);
 int diffCommand(const Arguments& arguments);
+int fleetCommand(const Arguments& arguments);
 int replayCommand(const Arguments& arguments);
 int explainCommand(const Arguments& arguments);
 int summaryCommand(const Arguments& arguments);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <boost/program_options/errors.hpp>
 #include <boost/program_options/options_description.hpp>
 #include <boost/program_options/parsers.hpp>
@@ -96,6 +97,17 @@ double positiveNumber(const std::string& text) {
   if (!(number > 0 && number <= 1e7))
     throw Error(ErrorKind::Usage, fmt::format("'{}' is not a number above 0 and up to 10000000", text));
   return number;
+}
+
+double timeSpan(const std::string& text) {
+  constexpr std::array kSecondsIn{1, 60, 3600, 86400};
+  const size_t unit = text.empty() ? std::string_view::npos : std::string_view("smhd").find(text.back());
+  const double seconds = unit == std::string_view::npos
+                             ? parseNumber<double>(text).value_or(0)
+                             : parseNumber<double>(text.substr(0, text.size() - 1)).value_or(0) * kSecondsIn.at(unit);
+  if (!(seconds > 0 && seconds <= 1e9))
+    throw Error(ErrorKind::Usage, fmt::format("'{}' is not a time such as 90, 90s, 30m, 8h or 2d", text));
+  return seconds;
 }
 
 std::string nonEmpty(const std::string& text) {

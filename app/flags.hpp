@@ -29,6 +29,8 @@ std::optional<Arguments> parseFlagsOrHelp(const std::string& usage, std::vector<
 std::function<void(const std::string&)> turnOn(bool& target);
 int wholeNumber(const std::string& text, int least, int most = 1'000'000);
 double positiveNumber(const std::string& text);
+/// Gives the seconds of "90", "90s", "30m", "8h" or "2d".
+double timeSpan(const std::string& text);
 std::string nonEmpty(const std::string& text);
 
 }  // namespace ncclprobe::app

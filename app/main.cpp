@@ -22,6 +22,7 @@ std::map<std::string, int (*)(const Arguments&)> allCommands() {
       {kWorkerRole, workerCommand}, {kUnwinderRole, unwinderCommand},
       {"attach", attachCommand},    {kSamplerRole, samplerCommand},
       {"bisect", bisectCommand},    {kKeeperRole, keeperCommand},
+      {"fleet", fleetCommand},
   };
 }
 

@@ -4,6 +4,8 @@
 #include "app/stages.hpp"
 #include "base/console.hpp"
 #include "base/text.hpp"
+#include "diagnosis/fleet/fleet.hpp"
+#include "report/fleet/host_traits.hpp"
 #include "repro/analysis.hpp"
 #include "repro/replay/input.hpp"
 #include "repro/reproducer.hpp"
@@ -56,6 +58,13 @@ void takeDefaults(const Environment& environment, ProbeOptions& options) {
     options.output.termination_log = kOfPod;
 }
 
+/// The reports that are saved while the run goes on do without it, since it takes time on a large cluster.
+void addHostTable(Report& report) {
+  const std::optional<EarlyEnd>& end = report.evidence.early_end;
+  if (end && end->reason == Interruption::Running) return;
+  report.host_table = diagnosis::hostTableOf(report, report::traitsByHost(report.evidence));
+}
+
 /// Completes the set-up from the options and runs this rank's part. `arguments` are all that the user gave.
 /// A set-up that prepares its own plan also says how many local ranks it needs by default.
 [[noreturn]] void launchProbe(ProbeOptions options, const Arguments& arguments, repro::ProbeSetup setup) {
@@ -87,6 +96,7 @@ void takeDefaults(const Environment& environment, ProbeOptions& options) {
     Report report = repro::makeReport(std::move(evidence), options.simulate.has_value());
     report.verdict.reproducer = repro::makeReproducer(
         report.evidence, {launcher, program_invocation_name, options.simulate, ranks, options.python, folder});
+    addHostTable(report);
     return report;
   };
   const auto output =

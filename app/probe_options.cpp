@@ -83,6 +83,15 @@ std::vector<Flag> workloadFlags(ProbeOptions& options) {
   };
 }
 
+/// It comes after --budget and --repeat. The default budget is left for the last cycle and the search.
+void setDuration(Plan& plan, double seconds) {
+  constexpr double kLongest = 100 * 86400;
+  if (seconds > kLongest) throw Error(ErrorKind::Usage, "a burn-in may take 100 days at most");
+  if (plan.repeat > 1) throw Error(ErrorKind::Usage, "it cannot be combined with --repeat; choose one");
+  plan.duration = seconds;
+  if (!plan.budget_given) plan.budget += seconds;
+}
+
 std::vector<Flag> runFlags(ProbeOptions& options) {
   Plan& plan = options.plan;
   return {
@@ -117,6 +126,8 @@ std::vector<Flag> runFlags(ProbeOptions& options) {
        [&](Text) { plan.bisect = false; }},
       {"repeat", "N", "run the stages N times, and report the worst (1)",
        [&](Text n) { plan.repeat = wholeNumber(n, 1); }},
+      {"duration", "S", "a burn-in: run the stages for this long (600, 30m or 8h), and report the worst of each figure",
+       [&](Text span) { setDuration(plan, timeSpan(span)); }},
       {"nccl-lib", "PATH", "the NCCL to test; give it again to offer the search another build",
        [&](Text path) { plan.nccl_libs.push_back(nonEmpty(path)); }, true},
       {"python", "PATH", "test the NCCL, and check the libraries, of this Python or environment (the active one)",

@@ -25,3 +25,6 @@ target_link_libraries(model_fabric PUBLIC ncclprobe_repro ncclprobe_simulator)
 
 add_executable(fabric_scale fabric_scale.cpp)
 target_link_libraries(fabric_scale PRIVATE model_fabric)
+
+add_executable(fleet_outliers fleet_outliers.cpp)
+target_link_libraries(fleet_outliers PRIVATE ncclprobe_diagnosis)

@@ -133,10 +133,13 @@ Tally countRuns(const Evidence& evidence, Outcome failure, const std::function<b
 Tally unchangedRuns(const Evidence& evidence) {
   const Trial* failure = evidence.firstFailure();
   if (failure == nullptr) return {};
-  return countRuns(evidence, failure->outcome, [&](const Trial& trial) {
+  Tally runs = countRuns(evidence, failure->outcome, [&](const Trial& trial) {
     const TrialSpec& spec = trial.spec;
     return spec.change.empty() && spec.ranks == failure->spec.ranks && spec.workload == failure->spec.workload;
   });
+  if (evidence.burn_in && failure->spec.workload == evidence.trials.front().spec.workload)
+    runs.runs += evidence.burn_in->runs_left_out;
+  return runs;
 }
 
 std::string describeFailures(Tally tally) {

@@ -111,6 +111,7 @@ class InputReader {
         addBounded(unread_, brokenExport);
       }
     }
+    inputs.reports_read = reportsRead_;
     inputs.skipped = std::move(skipped_);
     inputs.unread = std::move(unread_);
     return inputs;
@@ -256,6 +257,7 @@ class InputReader {
   /// A named report that is itself bad ends the command.
   std::optional<Report> loadReport(const ByteSource& source, bool named) {
     ++opened_;
+    ++reportsRead_;
     try {
       std::optional<TextPieces> text = allPieces(source.next, kMostReportBytes);
       if (!text) throw unreadable(source.name, "a report may have " + formatSize(kMostReportBytes) + " at most");
@@ -366,6 +368,7 @@ class InputReader {
   std::set<std::string> visited_;
   std::set<std::string> noLogs_;  ///< The files in folders that gave nothing.
   uint64_t opened_ = 0;           ///< It counts texts, dumps and reports.
+  size_t reportsRead_ = 0;
 };
 
 }  // namespace

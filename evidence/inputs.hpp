@@ -14,6 +14,7 @@ struct Inputs {
   std::vector<std::string> unread;
   std::vector<Report> reports;       ///< Saved by earlier runs.
   std::vector<Attachment> excerpts;  ///< What is kept of each text.
+  size_t reports_read = 0;           ///< `reports` leaves out those that add nothing.
 };
 
 /// Which lines of a user's text go into a report. Either way they are masked.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/attachment.hpp"
+#include "model/burn_in.hpp"
 #include "model/calls.hpp"
 #include "model/command.hpp"
 #include "model/host.hpp"
@@ -57,6 +58,7 @@ struct Evidence {
   std::optional<JobCalls> calls;   ///< The calls of a job that was watched or left dumps. They are not saved.
   std::optional<JobActivity> job;  ///< What a report shows of that job, if it was watched or attached to.
   std::optional<ReplayFacts> replay;
+  std::optional<BurnIn> burn_in;
   std::optional<CommandFacts> command;  ///< It is set if the trials are runs of the user's own command.
   std::string first_warning;            ///< NCCL's first warning, as a whole line.
   std::string nccl_build;               ///< NCCL's own name for its build, such as "2.27.7+cuda12.9".

@@ -19,6 +19,8 @@ class Observer {
   /// These two return the status that the run would have if it ended now.
   virtual Status stageEnded(Stage stage, const std::string& summary, Seconds took, const Evidence& evidence) = 0;
   virtual Status roundEnded(std::span<const Trial> trials, const Evidence& evidence, Seconds budgetLeft) = 0;
+  /// A cycle of a burn-in has ended. Its stages are shown only if they did worse than before.
+  virtual void cycleEnded(const Evidence& /*evidence*/) {}
   /// The latest trial is a run of the user's own command.
   virtual Status commandRan(const Evidence& /*evidence*/, Seconds /*budgetLeft*/) { return Status::Untested; }
   /// Shows a sentence about the search.

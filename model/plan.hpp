@@ -36,6 +36,7 @@ struct Plan {
   double min_busbw = 0;
   bool bisect = true;
   int repeat = 1;
+  std::optional<double> duration;  ///< The stages are repeated for so many seconds, as a burn-in.
   std::optional<int> expect_gpus;
   std::optional<int> expect_rdma_ports;  ///< How many active RDMA ports each host should have.
   bool all_pairs = false;                ///< Every two hosts are tested, however many there are.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -48,6 +49,8 @@ struct JobSummary {
   std::vector<std::string> hosts;
 };
 
+struct Fleet;
+
 /// report.json: one flat object of these fields, the verdict's and the evidence's.
 struct Report {
   static constexpr int kSchema = 1;
@@ -63,6 +66,7 @@ struct Report {
   std::vector<JobSummary> jobs;      ///< If there were several. The evidence is then that of the worst.
   Verdict verdict;
   Evidence evidence;
+  std::shared_ptr<const Fleet> host_table;  ///< It is set for a run over several hosts, and for a burn-in.
 };
 
 /// One thing that is not the same in two reports, on all the hosts or ranks where it changed alike.

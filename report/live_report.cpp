@@ -54,6 +54,8 @@ class LiveReport final : public Observer {
     return checkpointIfDue(evidence);
   }
 
+  void cycleEnded(const Evidence& evidence) override { checkpointIfDue(evidence); }
+
   Status commandRan(const Evidence& evidence, Seconds budgetLeft) override {
     progress_.commandRan(evidence, budgetLeft);
     return checkpoint(evidence).verdict.status;

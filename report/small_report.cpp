@@ -12,6 +12,7 @@ namespace {
 void dropEvidence(Report& report) {
   const Evidence& all = report.evidence;
   report.evidence = {.plan = all.plan, .ranks = all.ranks, .stages = all.stages, .early_end = all.early_end};
+  report.host_table.reset();
   report.omitted.emplace_back("most of the evidence, for lack of room on the disk");
 }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <ctime>
 #include <utility>
 
 #include "base/error.hpp"
@@ -12,7 +11,6 @@
 #include "model/wording.hpp"
 #include "report/layout.hpp"
 #include "report/verdict.hpp"
-#include "schema/fabric.hpp"
 
 namespace ncclprobe::report {
 namespace {
@@ -25,60 +23,6 @@ std::string nagiosText(Status status, std::string_view text) {
   std::string safe = printable(text.substr(0, kLongestNagiosText));
   std::ranges::replace(safe, '|', '/');  // A bar would start the performance data.
   return fmt::format("NCCLPROBE {} - {}", kNagiosStates.at(exitCode(status)), safe);
-}
-
-/// Puts a backslash before each backslash and each `quote`.
-std::string backslashed(std::string_view text, char quote) {
-  std::string escaped;
-  for (char letter : text)
-    escaped += letter == '\\' || letter == quote ? std::string{'\\', letter} : std::string{letter};
-  return escaped;
-}
-
-std::string label(std::string_view key, std::string_view value) {
-  return fmt::format(",{}=\"{}\"", key, backslashed(printable(value), '"'));
-}
-
-/// Maps the labels of a metric to its values.
-using Series = std::map<std::string, double>;
-
-std::string gauge(const Report& report, std::string_view metric, std::string_view help, const Series& series) {
-  if (series.empty()) return "";
-  std::string text = fmt::format("# HELP ncclprobe_{0} {1}\n# TYPE ncclprobe_{0} gauge\n", metric, help);
-  for (const auto& [labels, value] : series) {
-    text += fmt::format("ncclprobe_{}{{simulated=\"{}\"{}}} {}\n", metric, report.simulated, labels, value);
-  }
-  return text;
-}
-
-Series findingSeries(const Verdict& verdict) {
-  Series series;
-  for (const Finding& finding : verdict.findings) {
-    const std::string labels = label("id", finding.id) + label("severity", name(finding.severity)) +
-                               label("confidence", name(finding.confidence)) +
-                               label("scope", finding.scope ? name(*finding.scope) : "");
-    if (finding.hosts.empty()) ++series[labels + label("culprit", "")];
-    for (const std::string& host : finding.hosts) ++series[labels + label("culprit", host)];
-  }
-  return series;
-}
-
-std::string nicLabels(const Nic& nic) {
-  return label("host", nic.host) + label("device", nic.device) + label("port", std::to_string(nic.port));
-}
-
-std::string nicGauges(const Report& report) {
-  Series findings;
-  for (const Finding& finding : report.verdict.findings) {
-    for (const Nic& nic : finding.nics)
-      ++findings[nicLabels(nic) + label("id", finding.id) + label("severity", name(finding.severity))];
-  }
-  Series rates;
-  for (const CardResult& card : stageResult<FabricResult>(report.evidence).value_or(FabricResult{}).cards) {
-    if (card.gbps > 0) rates[nicLabels(card.nic)] = card.gbps * 1e9;
-  }
-  return gauge(report, "nic_findings", "Findings, by the network card at fault.", findings) +
-         gauge(report, "nic_bandwidth_bytes_per_second", "Of raw RDMA writes, each way.", rates);
 }
 
 /// Quoting does not make a name safe: bash evaluates an array subscript in one.
@@ -121,6 +65,13 @@ std::string comment(std::string_view text) { return "# " + printable(text) + "\n
 
 }  // namespace
 
+std::string backslashed(std::string_view text, char quote) {
+  std::string escaped;
+  for (char letter : text)
+    escaped += letter == '\\' || letter == quote ? std::string{'\\', letter} : std::string{letter};
+  return escaped;
+}
+
 std::string nagiosLine(const Report& report) {
   const Evidence& evidence = report.evidence;
   std::string data = fmt::format("ranks={} errors={} warnings={}", evidence.ranks.size(),
@@ -138,26 +89,6 @@ std::string drainReason(const Finding& finding, bool simulated) {
   std::string reason = fmt::format("ncclprobe: {}{}: {}", simulated ? "SIMULATED " : "", finding.id, finding.title);
   std::ranges::replace(reason, '"', '\'');  // scontrol strips double quotes.
   return printable(reason.substr(0, kLongestDrainReason));
-}
-
-std::string prometheusText(const Report& report) {
-  const Evidence& evidence = report.evidence;
-  Series stages;
-  for (const auto& [stage, outcome] : evidence.stages)
-    stages[label("stage", stage) + label("outcome", name(outcome))] = 1;
-  Series bandwidth;
-  if (const auto busbw = evidence.ownBusbw()) bandwidth[""] = *busbw * 1e9;
-  Series time;
-  if (std::tm created{}; strptime(report.created.c_str(), "%Y-%m-%dT%H:%M:%SZ", &created) != nullptr)
-    time[""] = static_cast<double>(timegm(&created));
-  return gauge(report, "status", "0 healthy, 1 degraded, 2 failed, 3 untested.",
-               {{"", exitCode(report.verdict.status)}}) +
-         gauge(report, "complete", "1 if the run reached its end.", {{"", report.complete ? 1 : 0}}) +
-         gauge(report, "last_run_timestamp_seconds", "When the report was written.", time) +
-         gauge(report, "ranks", "Ranks under test.", {{"", static_cast<double>(evidence.ranks.size())}}) +
-         gauge(report, "stage_outcome", "1 for the outcome of each stage that ran.", stages) +
-         gauge(report, "findings", "Findings, by cause and by the host at fault.", findingSeries(report.verdict)) +
-         gauge(report, "bus_bandwidth_bytes_per_second", "At the largest size.", bandwidth) + nicGauges(report);
 }
 
 std::string workaroundScript(const Report& report) {

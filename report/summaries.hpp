@@ -8,6 +8,9 @@
 // Formats a report for monitors and shells.
 namespace ncclprobe::report {
 
+/// Puts a backslash before each backslash and each `quote`.
+std::string backslashed(std::string_view text, char quote);
+
 /// Gives "NCCLPROBE CRITICAL - ... | ranks=8 ...", with its newline.
 std::string nagiosLine(const Report& report);
 /// Gives the line for a run that never began.

@@ -5,6 +5,7 @@
 #include "base/console.hpp"
 #include "diagnosis/diagnosis.hpp"
 #include "diagnosis/fabric_faults.hpp"
+#include "repro/burn_in_clock.hpp"
 #include "repro/replay/source.hpp"
 #include "repro/search/search.hpp"
 #include "repro/stages/preflight/gpu_queries.hpp"
@@ -22,7 +23,7 @@ class Probe : public Experiments {
 
   void runAll() {
     try {
-      runCycles();
+      context_.probe.plan().duration ? runBurnIn() : runCycles();
     } catch (const RunEnded&) {
       worst_.keep(evidence_);
       throw;
@@ -33,13 +34,33 @@ class Probe : public Experiments {
 
  private:
   void runCycles() {
-    ProbeRun& probe = context_.probe;
     runStages();
-    for (int cycle = 1; cycle < probe.plan().repeat && !sawFailure(); ++cycle) {
-      context_.trials.stopIdleWorkers();
-      if (!probe.plan().onlyFabric()) context_.workers = probe.openWorkers(probe.allRanks(), Stage::Preflight);
+    for (int cycle = 1; cycle < context_.probe.plan().repeat && !sawFailure(); ++cycle) runStagesAgain();
+  }
+
+  void runBurnIn() {
+    BurnInClock clock(evidence_, observer_);
+    try {
       runStages();
+      const bool worthRepeating = testedAnything() && diagnosis::diagnose(evidence_).status != Status::Untested;
+      if (!worthRepeating) observer_.note("The stages cannot test what was asked for, so they are not repeated.");
+      quiet_ = true;
+      while (clock.endCycle() && worthRepeating && !sawFailure() && !sawIncident()) {
+        evidence_.burn_in.value().runs_left_out += worst_.dropRoutineTrials(evidence_.trials);
+        runStagesAgain();
+      }
+    } catch (const RunEnded&) {
+      clock.showProgress();
+      throw;
     }
+    clock.showProgress();
+  }
+
+  void runStagesAgain() {
+    ProbeRun& probe = context_.probe;
+    context_.trials.stopIdleWorkers();
+    if (!probe.plan().onlyFabric()) context_.workers = probe.openWorkers(probe.allRanks(), Stage::Preflight);
+    runStages();
   }
 
   void runSearch() {
@@ -87,7 +108,8 @@ class Probe : public Experiments {
     if (!result.encoded.empty()) evidence_.stage_results[name(stage)] = result.encoded;
     // The observer writes to a disk, which can block for good.
     if (isFailure(result.outcome) && diagnosis::diagnose(evidence_).status == Status::Failed) onStatus_(Status::Failed);
-    onStatus_(observer_.stageEnded(stage, result.summary, since(stageStart_), evidence_));
+    if (!quiet_ || worst_.isWorse(stage, result.outcome))
+      onStatus_(observer_.stageEnded(stage, result.summary, since(stageStart_), evidence_));
     worst_.keep(evidence_);  // The progress line has shown this cycle's own result.
     stageStart_ = now();
   }
@@ -108,6 +130,19 @@ class Probe : public Experiments {
 
   [[nodiscard]] bool sawFailure() const {
     return std::ranges::any_of(evidence_.stages, [](const auto& stage) { return isFailure(stage.second); });
+  }
+
+  [[nodiscard]] bool testedAnything() const {
+    return sawFailure() || std::ranges::any_of(evidence_.stages, [](const auto& stage) {
+             return stage.first != name(Stage::Preflight) && stage.second != Outcome::NotApplicable;
+           });
+  }
+
+  /// These fail no stage, but a burn-in that went on would meet them again and again.
+  [[nodiscard]] bool sawIncident() const {
+    const auto ofTest = [](const Incident& incident) { return incident.at.activity != Activity::Inspect; };
+    return std::ranges::any_of(evidence_.incidents, ofTest) || !evidence_.unkillable_ranks.empty() ||
+           std::ranges::any_of(evidence_.trials, isFailure, &Trial::outcome);
   }
 
   /// No setting cures a frozen process, and a GPU that holds an unkillable one is not fit for more trials. Where the
@@ -133,6 +168,7 @@ class Probe : public Experiments {
   Observer& observer_;
   const std::function<void(Status)>& onStatus_;
   WorstCycle worst_;
+  bool quiet_ = false;  ///< After a burn-in's first cycle, a stage is shown only if it does worse than before.
   Instant stageStart_ = now();
 };
 

@@ -48,6 +48,7 @@ Fields fieldsOf(Mismatch& it);
 Fields fieldsOf(CopyResult& it);
 Fields fieldsOf(LinkResult& it);
 Fields fieldsOf(Plan& it);
+Fields fieldsOf(BurnIn& it);
 Fields fieldsOf(Nic& it);
 Fields fieldsOf(LogFacts& it);
 Fields fieldsOf(Report& it);

@@ -26,7 +26,11 @@ Fields fieldsOf(Plan& it) {
           {"stall_timeout", it.stall_timeout}, {"init_timeout", it.init_timeout}, {"budget", it.budget},
           {"min_busbw", it.min_busbw}, {"bisect", it.bisect}, {"repeat", it.repeat}, {"expect_gpus", it.expect_gpus},
           {"expect_rdma_ports", it.expect_rdma_ports}, {"share_gpu", it.share_gpu}, {"allow_busy", it.allow_busy},
-          {"all_pairs", it.all_pairs}, {"own_ports", it.own_ports}};
+          {"all_pairs", it.all_pairs}, {"own_ports", it.own_ports}, {"duration", it.duration}};
+}
+Fields fieldsOf(BurnIn& it) {
+  return {{"cycles", it.cycles}, {"seconds", it.seconds}, {"runs_left_out", it.runs_left_out},
+          {"best_busbw", it.best_busbw}};
 }
 // clang-format on
 

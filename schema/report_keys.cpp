@@ -1,5 +1,6 @@
 // The keys of report.json. A key never changes, whatever becomes of the member that it is bound to.
 #include "base/text.hpp"
+#include "schema/fleet.hpp"
 #include "schema/json.hpp"
 
 namespace ncclprobe {
@@ -121,6 +122,7 @@ Fields fieldsOf(Evidence& it) {
           {"search", it.search}, {"stacks", it.stacks}, {"unkillable_ranks", it.unkillable_ranks},
           {"early_end", it.early_end}, {"logs", it.logs}, {"replay", it.replay}, {"job", it.job},
           {"bisect", it.command}, {"first_warning", it.first_warning}, {"nccl_build", it.nccl_build},
+          {"burn_in", it.burn_in},
           {"stage_results", &it.stage_results, writeStageResults, readStageResults}};
 }
 Fields fieldsOf(Reproducer& it) {
@@ -134,6 +136,7 @@ Fields fieldsOf(Report& it) {
   return joined(fieldsOf(it.evidence), {{"schema", it.schema}, {"version", it.version}, {"created", it.created},
           {"simulated", it.simulated}, {"complete", it.complete}, {"redacted", it.redacted}, {"omitted", it.omitted},
           {"files", it.files}, {"jobs", it.jobs}, {"status", it.verdict.status}, {"findings", it.verdict.findings},
+          {"host_table", &it.host_table, writeHostTable, readHostTable},
           {"workaround", it.verdict.workaround}, {"reproducer", it.verdict.reproducer}});
 }
 // clang-format on

@@ -11,32 +11,12 @@
 #include "base/text.hpp"
 #include "diagnosis/policy/hardware_faults.hpp"
 #include "knowledge/causes.hpp"
+#include "model/fleet.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {
 
 bool isFault(const Finding& finding) { return finding.severity == Severity::Error && !finding.untested; }
-
-std::string shortName(const std::string& host) {
-  // A second machine with the same name is called "NAME#2". Only Slurm knows its node's name.
-  if (contains(host, "#")) return {};
-  const bool address = host.find_first_not_of("0123456789.") == std::string::npos;
-  return address ? host : host.substr(0, host.find('.'));
-}
-
-/// Gives the scheduler's name for a rank's node. Slurm's default is the short host name.
-std::string nodeOf(const Evidence& evidence, const RankFacts& rank) {
-  if (const auto node = lookup(rank.settings, "NCCLPROBE_NODE_NAME")) return *node;
-  const bool trusted = evidence.plan && evidence.plan->launcher.trusts_node_name;
-  const auto node = lookup(rank.settings, "SLURMD_NODENAME");
-  return trusted && node ? *node : shortName(rank.host);
-}
-
-/// Commas and brackets would turn one name into a list of other nodes.
-bool isNodeName(const std::string& text) {
-  const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-'; };
-  return !text.empty() && text.front() != '-' && std::ranges::all_of(text, plain);
-}
 
 /// Whether all that the finding saw on this host is a process that died or stopped, or a start that had not yet come to
 /// the GPU. That says nothing about the host.
@@ -57,19 +37,19 @@ bool concernsProcessOnly(const Evidence& evidence, const Finding& finding, const
   return knowledge::isAbout(finding, "gpu-failed") && std::ranges::none_of(evidence.incidents, atGpu);
 }
 
+/// One slow GPU, card or host sets the pace of the whole job. A slow link between two hosts is no fault of either.
+bool isProvenSlow(const Finding& finding) {
+  return isAboutSlowPart(finding) && finding.severity == Severity::Warning &&
+         finding.confidence == Confidence::Proven && (finding.scope == Scope::Host || finding.scope == Scope::Gpu);
+}
+
 /// Whether another node can be expected to work where this one does not.
 bool standsOut(const Report& report, const Finding& finding, const std::string& host, size_t allHosts) {
-  // An explanation that is only likely names a property of a host, and a working host may have it too.
-  const bool shown = finding.confidence == Confidence::Proven ||
-                     (finding.confidence == Confidence::Likely && finding.explains.empty());
-  if (!isFault(finding)) return false;
-  if (!shown) return isHardwareFault(report, finding, host);
   const bool some = finding.hosts.size() < allHosts;
-  // Other faults of the fabric name the ranks that noticed them.
-  constexpr auto kNameTheirEnds =
-      std::to_array<knowledge::CauseId>({"firewall", "group-at-fault", "path-broken", "mtu-mismatch"});
-  if (finding.scope == Scope::Fabric)
-    return some && std::ranges::any_of(kNameTheirEnds, [&](auto cause) { return knowledge::isAbout(finding, cause); });
+  if (isProvenSlow(finding)) return some || allHosts == 1;
+  if (!isFault(finding)) return false;
+  if (!isShown(finding)) return isHardwareFault(report, finding, host);
+  if (finding.scope == Scope::Fabric) return some && namesCulprits(finding);
   if (finding.scope != Scope::Gpu && finding.scope != Scope::Host && finding.scope != Scope::Link) return false;
   // Each host's own driver has reported these, so they need no working host for comparison.
   if (knowledge::isAbout(finding, "gpu-hardware")) return true;
@@ -119,15 +99,50 @@ bool liesIn(const Evidence& evidence, const Finding& finding, const std::string&
 
 }  // namespace
 
+std::string shortName(const std::string& host) {
+  // A second machine with the same name is called "NAME#2". Only Slurm knows its node's name.
+  if (contains(host, "#")) return {};
+  const bool address = host.find_first_not_of("0123456789.") == std::string::npos;
+  return address ? host : host.substr(0, host.find('.'));
+}
+
+std::string nodeOf(const Evidence& evidence, const RankFacts& rank) {
+  if (const auto node = lookup(rank.settings, "NCCLPROBE_NODE_NAME")) return *node;
+  const bool trusted = evidence.plan && evidence.plan->launcher.trusts_node_name;
+  const auto node = lookup(rank.settings, "SLURMD_NODENAME");
+  return trusted && node ? *node : shortName(rank.host);
+}
+
+bool isNodeName(const std::string& text) {
+  const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-'; };
+  return !text.empty() && text.front() != '-' && std::ranges::all_of(text, plain);
+}
+
+bool isShown(const Finding& finding) {
+  // An explanation that is only likely names a property of a host, and a working host may have it too.
+  return finding.confidence == Confidence::Proven ||
+         (finding.confidence == Confidence::Likely && finding.explains.empty());
+}
+
+bool namesCulprits(const Finding& finding) {
+  constexpr auto kNameTheirEnds =
+      std::to_array<knowledge::CauseId>({"firewall", "group-at-fault", "path-broken", "mtu-mismatch"});
+  return finding.scope != Scope::Fabric ||
+         std::ranges::any_of(kNameTheirEnds, [&](auto cause) { return knowledge::isAbout(finding, cause); });
+}
+
+bool isAboutSlowPart(const Finding& finding) {
+  return knowledge::isAbout(finding, "slower-than-peers") || knowledge::isAbout(finding, "nic-slow");
+}
+
 Report combineReports(std::vector<Report> reports) {
-  const auto gravity = [](Status status) { return status == Status::Failed ? 4 : static_cast<int>(status); };
   Report combined = std::move(reports.at(0));
   std::vector<Finding>& findings = combined.verdict.findings;
   for (auto other = reports.begin() + 1; other != reports.end(); ++other) {
     combined.simulated |= other->simulated;
     combined.redacted &= other->redacted;
     combined.complete &= other->complete;
-    combined.verdict.status = std::ranges::max(combined.verdict.status, other->verdict.status, {}, gravity);
+    combined.verdict.status = std::ranges::max(combined.verdict.status, other->verdict.status, {}, gravityOf);
     for (Finding& finding : other->verdict.findings) {
       const auto same = [&](const Finding& known) { return known.id == finding.id && known.title == finding.title; };
       if (std::ranges::none_of(findings, same)) findings.push_back(std::move(finding));
@@ -137,15 +152,23 @@ Report combineReports(std::vector<Report> reports) {
   return combined;
 }
 
-std::vector<std::string> nodesToExclude(const Report& report) {
+std::vector<HostAtFault> hostsAtFault(const Report& report) {
   const Evidence& evidence = report.evidence;
   const size_t allHosts = ranksByHost(evidence.ranks).size();
-  std::set<std::string> nodes;
+  std::vector<HostAtFault> faults;
   for (const Finding& finding : report.verdict.findings) {
     for (const std::string& host : finding.hosts) {
-      if (standsOut(report, finding, host, allHosts)) nodes.merge(nodesOn(evidence, finding, host));
+      if (!standsOut(report, finding, host, allHosts)) continue;
+      const bool alone = finding.hosts.size() == 1 || liesIn(evidence, finding, host);
+      faults.push_back({host, &finding, nodesOn(evidence, finding, host), alone});
     }
   }
+  return faults;
+}
+
+std::vector<std::string> nodesToExclude(const Report& report) {
+  std::set<std::string> nodes;
+  for (HostAtFault& fault : hostsAtFault(report)) nodes.merge(fault.nodes);
   nodes.erase("");
   for (const std::string& node : nodes) {
     if (!isNodeName(node)) throw Error(ErrorKind::Input, fmt::format("the culprit '{}' is no Slurm node name", node));

@@ -1,3 +1,4 @@
+#include "report/fleet/host_table.hpp"
 #include "report/layout.hpp"
 #include "report/page/document.hpp"
 #include "report/page/sections.hpp"
@@ -37,6 +38,7 @@ std::string pageText(const Report& report) {
   std::vector<Section> sections{{"parts", "Parts named", partsSection(report)},
                                 {"speed", "Speed against peers", speedSection(report)},
                                 {"ranks", "What each rank was doing", jobSection(report)},
+                                {"hosts", "Hosts", hostsSection(report)},
                                 {"topology", "Topology", topologySection(report, suspects)},
                                 {"p2p", "Peer copies", matrixSection(report, suspects)},
                                 {"fabric", "Network cards", fabricSection(report, suspects)},

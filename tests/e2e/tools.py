@@ -8,6 +8,7 @@ from .harness import BUILD
 
 TOOLS = Path(os.environ.get("NCCLPROBE_TEST_TOOLS", BUILD / "test-tools"))
 OPEN_MPI_5 = Path(os.environ.get("NCCLPROBE_TEST_OPEN_MPI_5", BUILD / "test-open-mpi-5"))
+PROMTOOL = Path(os.environ.get("NCCLPROBE_TEST_PROMTOOL", BUILD / "test-promtool"))
 
 
 def unavailable(reason):

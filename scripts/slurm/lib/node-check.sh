@@ -16,7 +16,7 @@ metrics=''
 
 load_configuration() {
   local file
-  drain=no expect_gpus='' prometheus='' options=() boot_grace=600
+  drain=no expect_gpus='' prometheus='' options=() boot_grace=600 history=50
   reports=/var/log/ncclprobe spare_reports=/run/ncclprobe
   for file in "${NCCLPROBE_CONF:-}" "$(dirname -- "$0")/ncclprobe.conf" /etc/ncclprobe.conf; do
     [[ -e $file || (-n $file && $file == "${NCCLPROBE_CONF:-}") ]] || continue
@@ -60,6 +60,7 @@ new_folder() {
 prepare() {
   load_configuration || { log "the configuration cannot be read, so nothing was tested" && return 1; }
   [[ $boot_grace =~ ^[0-9]{1,6}$ ]] || { log "boot_grace is no number of seconds, so nothing was tested" && return 1; }
+  [[ $history =~ ^(0|[1-9][0-9]{0,3})$ ]] || { log "history is no number from 0 to 9999, so 50 is used" && history=50; }
   program=$(find_program) || { log "the program is missing, so nothing was tested" && return 1; }
   node=${SLURMD_NODENAME:-${HOSTNAME%%.*}}
   open_locks "${reports:?}/$node" "${spare_reports:?}/$node" 2>/dev/null ||
@@ -110,6 +111,7 @@ reason_in() {
 undisturbed() {
   [[ $stopped == no ]] && ! job_is_starting && gpus_are_free && return
   log "the test of $node does not count, because a job may have used its GPUs"
+  : >"$folder/does-not-count" # For ncclprobe fleet.
   return 1
 }
 
@@ -118,13 +120,38 @@ worth_searching() {
   ((probes_end - SECONDS >= least_search)) && [[ $(summary prometheus "$1") != *'id="hang-unconfirmed"'* ]]
 }
 
+# remember NAME FOLDER: each result has a limit of its own, so that passes and busy GPUs never push out a fault.
+remember() {
+  local status prefix kept copy=$reports/$node/history/.$1
+  [[ -e $2/report.json ]] && status=$(summary status "$2") && mkdir -p -- "${copy%/*}" || return 0
+  prefix=${copy%/*}/report-$1-$status-
+  # A reader must never see half of a copy.
+  timeout 1 cp --preserve=timestamps -- "$2/report.json" "$copy" &&
+    mv -- "$copy" "$prefix$(date --utc +%Y%m%dT%H%M%S.%N).json"
+  kept=("$prefix"*.json)
+  ((${#kept[@]} <= history)) || rm -f -- "${kept[@]:0:${#kept[@]}-history}"
+}
+
 # check_node NAME [PROBE OPTION]...: returns $drained if the node has a proven hardware fault and is now drained.
 check_node() {
-  local folder report code reason stopped=no
+  local folder result
   new_folder "$1" || { log "neither $reports nor $spare_reports has room, so nothing was tested" && return 0; }
+  test_node "${@:2}"
+  result=$?
+  # The spare folder is in memory, so it gets no history.
+  if [[ $folder == "$reports/$node/$1" && ! -e $folder/does-not-count ]]; then
+    remember "$1" "$folder"
+    remember "$1" "$folder/search"
+  fi
+  return "$result"
+}
+
+# test_node [PROBE OPTION]...: writes to $folder, and returns what check_node does.
+test_node() {
+  local report code reason stopped=no
   # The stages alone prove lost copies and dead GPUs, and keep a healthy node from waiting for a search.
   report=$folder
-  probe "$report" --no-bisect "${@:2}"
+  probe "$report" --no-bisect "$@"
   code=$?
   [[ $stopped == no && $code == 0 ]] || undisturbed || return 0
   [[ -e $report/report.json ]] ||

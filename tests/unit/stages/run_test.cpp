@@ -3,6 +3,8 @@
 #include "repro/reproducer.hpp"
 #include "repro/workers/worker_pool.hpp"
 #include "repro/worst_cycle.hpp"
+#include "schema/fabric.hpp"
+#include "schema/host_copies.hpp"
 
 namespace ncclprobe::repro {
 namespace {
@@ -48,6 +50,29 @@ TEST(Repeat, KeepsTheWorstOfEachStageAndLinkAndTheSlowestMeasurements) {
   EXPECT_EQ(evidence.stage_results["collective"], "slow");
   EXPECT_EQ(std::ranges::count(evidence.links, Outcome::Slow, &LinkResult::outcome), 2);
   EXPECT_EQ(evidence.measurements.at(0).busbw, 1);
+}
+
+TEST(Repeat, KeepsTheLowestRateOfEachCardGpuAndSize) {
+  Evidence evidence;
+  WorstCycle worst;
+  const auto cycle = [&](double first, double second) {
+    evidence.stage_results["p2p"] = encode(HostCopies{{{0, first, second}}});
+    evidence.stage_results["fabric"] = encode(FabricResult{{{.nic = {"a"}, .outcome = Outcome::Pass, .gbps = first},
+                                                            {.nic = {"b"}, .outcome = Outcome::Pass, .gbps = second}}});
+    evidence.trials.push_back({.busbw = second});
+    evidence.measurements = {{.bytes = 8, .seconds = 1 / first, .busbw = first},
+                             {.bytes = 16, .seconds = 1 / second, .busbw = second}};
+    worst.keep(evidence);
+  };
+  cycle(1, 20);
+  cycle(10, 2);
+  cycle(10, 20);
+  const HostCopy copy = stageResult<HostCopies>(evidence).value().gpus.at(0);
+  const std::vector<CardResult> cards = stageResult<FabricResult>(evidence).value().cards;
+  const std::pair lowest(1.0, 2.0);
+  EXPECT_EQ(std::pair(copy.to_host_gbps, copy.from_host_gbps), lowest);
+  EXPECT_EQ(std::pair(cards.at(0).gbps, cards.at(1).gbps), lowest);
+  EXPECT_EQ(std::pair(evidence.measurements.at(0).busbw, evidence.measurements.at(1).busbw), lowest);
 }
 
 }  // namespace

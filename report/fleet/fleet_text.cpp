@@ -1,0 +1,167 @@
+#include <fmt/core.h>
+
+#include <functional>
+#include <utility>
+
+#include "base/text.hpp"
+#include "base/utc.hpp"
+#include "model/host_list.hpp"
+#include "report/fleet/fleet_views.hpp"
+#include "report/fleet/fleet_wording.hpp"
+#include "report/layout.hpp"
+
+namespace ncclprobe::report {
+namespace {
+
+constexpr size_t kTableColumns = 80;
+constexpr size_t kHostColumns = 18;
+constexpr size_t kAllRowsUpTo = 20;
+constexpr size_t kMostRows = 12;
+constexpr size_t kMostSharedRemarks = 4;
+constexpr size_t kMostUnreadShown = 8;
+
+/// Wraps the text after its lead. A word that is longer than a line, such as a list of hosts, is broken.
+std::string paragraph(std::string lead, std::string_view text, size_t mostLines) {
+  const size_t room = kTableColumns - lead.size();
+  const std::string safe = printable(text);
+  std::string_view rest = safe;
+  std::string lines;
+  for (size_t line = 1; rest.size() > room && line < mostLines; ++line) {
+    size_t end = rest.rfind(' ', room);
+    if (end == std::string_view::npos) end = rest.find_last_of(",/", room - 1) + 1;
+    if (end == 0) end = shortened(rest, room).size() - 3;  // This is between two characters.
+    lines += lead + std::string(rest.substr(0, end)) + "\n";
+    rest = trim(rest.substr(end));
+    lead.assign(lead.size(), ' ');
+  }
+  return lines + lead + shortened(rest, room) + "\n";
+}
+
+std::string rateColumn(const std::optional<ComparedRate>& rate) {
+  if (!rate) return fmt::format("{:>5}{:6}", "-", "");
+  constexpr std::array kMarks{' ', ' ', '~', '!'};
+  return fmt::format("{:>5} {:>4}{}", briefRate(rate->gbps), rate->share ? briefShare(*rate->share) : "?",
+                     kMarks.at(static_cast<size_t>(rate->standing)));
+}
+
+class FleetText {
+ public:
+  FleetText(const Fleet& fleet, bool everything) : fleet_(fleet), everything_(everything) {}
+
+  std::string text() {
+    if (fleet_.simulated) text_ += fmt::format("{}, and nothing below describes real hardware\n", kSimulatedLabel);
+    text_ += paragraph("", fleetHeadline(fleet_), 2) + "\n";
+    const size_t shown = rowsToShow();
+    if (shown > 0) addTable(shown);
+    for (Status status : {Status::Failed, Status::Degraded, Status::Untested, Status::Healthy}) {
+      addHosts(shown == 0 ? "Hosts" : "Also", name(status),
+               [&](const HostRow& row) { return &row >= fleet_.hosts.data() + shown && row.status == status; });
+    }
+    addHosts("Stale", "with an old result", [](const HostRow& row) { return row.stale; });
+    addHosts("Blamed", "blamed earlier, and cleared since",
+             [](const HostRow& row) { return row.blamed > 0 && row.status == Status::Healthy; });
+    addHosts("Speed", "not compared with like hosts", [](const HostRow& row) {
+      return row.status == Status::Healthy && !row.has(Standing::Usual) && !row.has(Standing::Unclear);
+    });
+    addShared("Odd", sharedOddities(fleet_));
+    addShared("Changed", sharedChanges(fleet_));
+    addUnread();
+    if (cut_) addLine("More", "--all prints everything, and --out writes it as a page");
+    addExclude();
+    return std::move(text_);
+  }
+
+ private:
+  [[nodiscard]] size_t limit(size_t most) const { return everything_ ? SIZE_MAX : most; }
+
+  size_t rowsToShow() {
+    const std::vector<HostRow>& rows = fleet_.hosts;
+    if (rows.size() <= limit(kAllRowsUpTo)) return rows.size();
+    cut_ = true;
+    const auto fine = [](const HostRow& row) { return row.status == Status::Healthy && !row.has(Standing::Unclear); };
+    return std::min<size_t>(kMostRows, std::ranges::find_if(rows, fine) - rows.begin());
+  }
+
+  void addTable(size_t shown) {
+    const auto rows = firstOf(fleet_.hosts, shown);
+    size_t width = 4;
+    for (const HostRow& row : rows)
+      width = std::max(width, std::min(printable(hostLabel(fleet_, row)).size(), kHostColumns));
+    text_ += fmt::format("{:<{}} {:<8} {:>10}  {:>10}  {:>10}  {:>6} {:>9}\n", "Host", width, "State", kRateTitles[0],
+                         kRateTitles[1], kRateTitles[2], "Blamed", "Age");
+    for (const HostRow& row : rows) addRow(row, width);
+    const auto any = [&](Standing standing) {
+      return std::ranges::any_of(rows, [&](const HostRow& row) { return row.has(standing); });
+    };
+    std::string legend = "Rates are in GB/s, and as a share of the median of like hosts.";
+    if (any(Standing::Slow)) legend += " ! is slow.";
+    if (any(Standing::Unclear)) legend += " ~ is low, but may be noise.";
+    if (any(Standing::NotCompared)) legend += " ? is not compared, for lack of like hosts.";
+    text_ += paragraph("", legend, 3) + "\n";
+  }
+
+  void addRow(const HostRow& row, size_t width) {
+    std::string label = printable(hostLabel(fleet_, row));
+    if (label.size() > width) text_ += paragraph("", std::exchange(label, ""), limit(2));
+    const std::string blamed = row.blamed == 0 ? "-" : fmt::format("{}/{}", row.blamed, row.runs);
+    text_ += fmt::format("{:<{}} {:<8} {} {} {} {:>6} {:>9}\n", label, width, stateWord(row.status),
+                         rateColumn(row.rates[RateKind::PeerCopy]), rateColumn(row.rates[RateKind::Card]),
+                         rateColumn(row.rates[RateKind::Allreduce]),
+                         blamed.size() > 6 ? std::to_string(row.blamed) : blamed, shortened(ageOf(fleet_, row), 9));
+    if (!row.why.empty() && (row.status != Status::Healthy || everything_))
+      text_ += paragraph("    ", row.why, limit(2));
+    for (const std::string& remark : firstOf(row.remarks, limit(2))) text_ += paragraph("    ", remark, limit(2));
+    cut_ = cut_ || row.remarks.size() > limit(2);
+    if (everything_ && row.status != Status::Healthy) text_ += paragraph("    ", "see " + row.report, SIZE_MAX);
+  }
+
+  void addLine(std::string_view label, const std::string& text, size_t mostLines = 2) {
+    const bool again = std::exchange(lastLabel_, label) == label;
+    text_ += paragraph(fmt::format("{:<9}", again ? "" : label), text, limit(mostLines));
+  }
+
+  void addHosts(std::string_view label, const std::string& what, const std::function<bool(const HostRow&)>& counts) {
+    std::vector<std::string> hosts;
+    for (const HostRow& row : fleet_.hosts) {
+      if (counts(row)) hosts.push_back(hostLabel(fleet_, row));
+    }
+    if (!hosts.empty())
+      addLine(label, fmt::format("{} {}: {}", counted(hosts.size(), "host"), what, slurmHostList(hosts)));
+  }
+
+  void addShared(std::string_view label, const std::vector<SharedRemark>& remarks) {
+    const auto shown = firstOf(remarks, limit(kMostSharedRemarks));
+    for (const SharedRemark& remark : shown)
+      addLine(label, fmt::format("{}: {}", shortened(slurmHostList(remark.hosts), limit(40)), remark.text));
+    addRest(label, remarks.size() - shown.size());
+  }
+
+  void addUnread() {
+    const auto shown = firstOf(fleet_.unread, limit(kMostUnreadShown));
+    for (const UnreadReport& report : shown)
+      addLine("Unread", report.path + ": " + shortened(report.why, limit(140)), 6);
+    addRest("Unread", fleet_.unread.size() - shown.size());
+  }
+
+  void addRest(std::string_view label, size_t count) {
+    if (count > 0) addLine(label, fmt::format("and {} more", count));
+    cut_ = cut_ || count > 0;
+  }
+
+  void addExclude() {
+    if (fleet_.exclude.empty()) return addLine("Exclude", "none: no host has been singled out");
+    text_ += fmt::format("Exclude  {}--exclude={}\n", fleet_.simulated ? "SIMULATED: " : "", fleet_.exclude);
+  }
+
+  const Fleet& fleet_;
+  bool everything_;
+  std::string text_;
+  std::string_view lastLabel_;
+  bool cut_ = false;
+};
+
+}  // namespace
+
+std::string fleetText(const Fleet& fleet, bool everything) { return FleetText(fleet, everything).text(); }
+
+}  // namespace ncclprobe::report

@@ -1,0 +1,1 @@
+ncclprobe_unit_tests(fleet ncclprobe_diagnosis)

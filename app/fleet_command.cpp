@@ -10,6 +10,7 @@
 #include "evidence/fleet/report_search.hpp"
 #include "report/fleet/fleet_views.hpp"
 #include "report/fleet/host_traits.hpp"
+#include "report/layout.hpp"
 #include "schema/fleet.hpp"
 #include "schema/json_limits.hpp"
 
@@ -61,6 +62,14 @@ Fleet readFleet(const Arguments& paths, Seconds staleAfter) {
   return fleet;
 }
 
+void nameUnread(const std::vector<UnreadReport>& unread, bool briefly) {
+  constexpr size_t kMostNamed = 20;
+  const auto named = report::firstOf(unread, briefly ? kMostNamed : SIZE_MAX);
+  for (const UnreadReport& one : named) complain(fmt::format("left out {}: {}", one.path, one.why));
+  if (named.size() < unread.size())
+    complain(fmt::format("left out {} more; --all names them", unread.size() - named.size()));
+}
+
 /// A disk that cannot be written costs the page, and never the table or the exit code.
 void saveFleetPage(const Fleet& fleet, const std::filesystem::path& path, std::FILE* stream) {
   std::signal(SIGXFSZ, SIG_IGN);
@@ -93,8 +102,7 @@ It is 3 too if no report is found.
 
   const Fleet fleet = readFleet(*paths, options.stale_after);
   const bool table = forms == 0 && !fleet.hosts.empty();
-  for (const UnreadReport& unread : table ? std::vector<UnreadReport>{} : fleet.unread)
-    complain(fmt::format("left out {}: {}", unread.path, unread.why));
+  nameUnread(fleet.unread, table && !options.all);
   if (fleet.hosts.empty()) complain("no report of a host was found in " + describeList(*paths));
   if (table) say(report::fleetText(fleet, options.all));
   if (options.json) say(jsonText(fleet));

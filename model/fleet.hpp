@@ -24,7 +24,7 @@ struct ByRateKind {
   const auto& operator[](RateKind kind) const { return values.at(static_cast<size_t>(kind)); }
 };
 
-/// What made a report. Only the probe tests a host; the others observe a job that ran on it.
+/// What made a report. A job is one that was watched or attached to.
 enum class RunKind { Probe, Replay, Job, Bisect, Logs };
 NCCLPROBE_NAMES(RunKind, "probe", "replay", "job", "bisect", "logs");
 

@@ -172,8 +172,7 @@ Fleet judgeFleet(FleetLedger ledger, std::time_t now, Seconds staleAfter) {
 
 std::shared_ptr<const Fleet> hostTableOf(const Report& report, std::map<std::string, HostTraits> traits) {
   HostRuns runs = hostRunsOf(report, std::move(traits));
-  if (runs.empty() || runs.front().origin->kind != RunKind::Probe || (runs.size() == 1 && !report.evidence.burn_in))
-    return nullptr;
+  if (runs.empty() || !runs.front().origin->probed || (runs.size() == 1 && !report.evidence.burn_in)) return nullptr;
   FleetLedger ledger;
   ledger.add(std::move(runs));
   Fleet table = tabulate(std::move(ledger), [](HostRow& row, const HostState& state) {

@@ -18,7 +18,8 @@ RunKind kindOfReport(const Evidence& evidence) {
   if (evidence.replay) return RunKind::Replay;
   if (evidence.job) return RunKind::Job;
   if (evidence.plan || !evidence.stages.empty()) return RunKind::Probe;
-  return evidence.logs ? RunKind::Logs : RunKind::Probe;
+  if (evidence.logs) return RunKind::Logs;
+  return evidence.ranks.empty() ? RunKind::Job : RunKind::Probe;  // Release 0.1.0 saved nothing of a watched job.
 }
 
 /// It leaves out names, which redaction changes, and all that a bundle may drop.
@@ -32,10 +33,14 @@ size_t fingerprintOf(const Report& report) {
 
 RunOrigin originOf(const Report& report, bool severalHosts) {
   const std::optional<Plan>& plan = report.evidence.plan;
+  const RunKind kind = kindOfReport(report.evidence);
+  // A replay is a probe with other calls, unless those calls are themselves wrong.
+  const std::optional<ReplayFacts>& replay = report.evidence.replay;
   return {.created = report.created,
           .time = parseUtc(report.created).value_or(0),
           .fingerprint = fingerprintOf(report),
-          .kind = kindOfReport(report.evidence),
+          .kind = kind,
+          .probed = kind == RunKind::Probe || (replay && replay->faults.empty()),
           .simulated = report.simulated,
           .redacted = report.redacted,
           .setup = fmt::format("{} {}", plan ? plan->launcher.name : "", severalHosts)};
@@ -78,7 +83,7 @@ size_t gpusTested(const ReportHost& host) {
 /// A test of the host alone says nothing about a fault that showed between hosts.
 Coverage neededToClear(const Evidence& evidence, const HostRun& run, const Finding& fault) {
   const bool local = fault.scope == Scope::Gpu || (fault.scope == Scope::Link && fault.nics.empty());
-  if (run.origin->kind != RunKind::Probe) return {.network = run.tested.network && !fault.nics.empty()};
+  if (!run.origin->probed) return {.network = run.tested.network && !fault.nics.empty()};
   const auto flawed = [](Outcome outcome) { return isFailure(outcome) || outcome == Outcome::Slow; };
   const bool beforeTests = evidence.outcomeOf(Stage::Preflight).value_or(Outcome::Pass) != Outcome::Pass;
   return {run.tested.gpus, run.tested.network && !local && !beforeTests, local ? 0 : stageBits(evidence, flawed)};
@@ -95,7 +100,7 @@ HostRuns hostRunsOf(const Report& report, std::map<std::string, HostTraits> trai
   const auto origin = std::make_shared<RunOrigin>(originOf(report, hosts.size() > 1));
   origin->path = path;
   origin->written = written;
-  const bool probed = origin->kind == RunKind::Probe;
+  const bool probed = origin->probed;
   const HostStatuses statuses(report, hosts, probed);
   auto rates = probed ? ratesByHost(evidence, hosts, *origin) : RatesByHost{};
   const unsigned stages = stageBits(evidence, [](Outcome outcome) { return outcome != Outcome::NotApplicable; });

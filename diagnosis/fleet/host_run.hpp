@@ -37,6 +37,7 @@ struct RunOrigin {
   int64_t written = 0;     ///< The file's time, which orders the reports of one second.
   size_t fingerprint = 0;  ///< It is the same for all copies of a report, redacted or not.
   RunKind kind = RunKind::Probe;
+  bool probed = false;  ///< It tested its hosts. The other reports only observe a job that ran on them.
   bool simulated = false;
   bool redacted = false;
   std::string setup;  ///< It is equal for runs that were started in the same way.

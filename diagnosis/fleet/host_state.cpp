@@ -13,18 +13,18 @@ namespace {
 bool showsFault(const HostRun& run) { return run.status == Status::Failed || run.status == Status::Degraded; }
 
 /// A job can show that a host is bad. It does not test the host, so it cannot overrule a probe otherwise.
-bool bearsOnState(const HostRun& run) { return run.origin->kind == RunKind::Probe || showsFault(run); }
+bool bearsOnState(const HostRun& run) { return run.origin->probed || showsFault(run); }
 
 bool clears(const HostRun& later, const HostRun& fault) {
   if (later.blamed) return gravityOf(later.status) >= gravityOf(fault.status) && later.to_clear.covers(fault.to_clear);
   const bool passed = later.status == Status::Healthy || later.status == Status::Degraded;
-  return passed && later.origin->kind == RunKind::Probe && later.tested.covers(fault.to_clear);
+  return passed && later.origin->probed && later.tested.covers(fault.to_clear);
 }
 
 std::string whyNotCleared(const HostRun& later, const HostRun& fault) {
   const std::string lead = fmt::format("the run of {} ", describeUtc(later.origin->created));
   if (later.status == Status::Failed) return lead + "failed too: " + later.why;
-  if (later.origin->kind != RunKind::Probe) return lead + "found: " + later.why;
+  if (!later.origin->probed) return lead + "found: " + later.why;
   if (fault.to_clear.network && !later.tested.network)
     return lead + "passed on this host alone; only a run over several hosts can clear the fault";
   if (later.tested.gpus < fault.to_clear.gpus)

@@ -7,11 +7,13 @@
 namespace ncclprobe::diagnosis {
 namespace {
 
-/// Of the copies of one run the fullest stays, since the bundle of a large run lacks some links.
+/// Of the copies of one run the fullest stays, since the bundle of a large run lacks some links. Of two pods on
+/// one node, the worse stays.
 void orderAndDropCopies(HostRuns& runs) {
   std::ranges::sort(runs, {}, [](const HostRun& run) {
     const RunOrigin& origin = *run.origin;
-    return std::tuple(origin.fingerprint, -std::ssize(run.rates), origin.written, std::string_view(origin.path));
+    return std::tuple(origin.fingerprint, -gravityOf(run.status), !run.blamed, -std::ssize(run.rates), origin.written,
+                      std::string_view(origin.path));
   });
   const auto same = [](const HostRun& one, const HostRun& other) {
     return one.origin->fingerprint == other.origin->fingerprint;

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/text.hpp"
-#include "base/utc.hpp"
 #include "model/host_list.hpp"
 #include "report/fleet/fleet_views.hpp"
 #include "report/fleet/fleet_wording.hpp"
@@ -18,7 +17,6 @@ constexpr size_t kHostColumns = 18;
 constexpr size_t kAllRowsUpTo = 20;
 constexpr size_t kMostRows = 12;
 constexpr size_t kMostSharedRemarks = 4;
-constexpr size_t kMostUnreadShown = 8;
 
 /// Wraps the text after its lead. A word that is longer than a line, such as a list of hosts, is broken.
 std::string paragraph(std::string lead, std::string_view text, size_t mostLines) {
@@ -60,12 +58,14 @@ class FleetText {
     addHosts("Stale", "with an old result", [](const HostRow& row) { return row.stale; });
     addHosts("Blamed", "blamed earlier, and cleared since",
              [](const HostRow& row) { return row.blamed > 0 && row.status == Status::Healthy; });
-    addHosts("Speed", "not compared with like hosts", [](const HostRow& row) {
-      return row.status == Status::Healthy && !row.has(Standing::Usual) && !row.has(Standing::Unclear);
+    addHosts("Speed", "not compared in every rate", [](const HostRow& row) {
+      const bool anyCompared = row.has(Standing::Usual) || row.has(Standing::Unclear);
+      return row.status == Status::Healthy && (!anyCompared || row.has(Standing::NotCompared));
     });
     addShared("Odd", sharedOddities(fleet_));
     addShared("Changed", sharedChanges(fleet_));
-    addUnread();
+    if (!fleet_.unread.empty())
+      addLine("Unread", counted(fleet_.unread.size(), "file") + " could not be used, so hosts may be missing");
     if (cut_) addLine("More", "--all prints everything, and --out writes it as a page");
     addExclude();
     return std::move(text_);
@@ -96,7 +96,7 @@ class FleetText {
     std::string legend = "Rates are in GB/s, and as a share of the median of like hosts.";
     if (any(Standing::Slow)) legend += " ! is slow.";
     if (any(Standing::Unclear)) legend += " ~ is low, but may be noise.";
-    if (any(Standing::NotCompared)) legend += " ? is not compared, for lack of like hosts.";
+    if (any(Standing::NotCompared)) legend += " ? is not compared.";
     text_ += paragraph("", legend, 3) + "\n";
   }
 
@@ -133,19 +133,9 @@ class FleetText {
     const auto shown = firstOf(remarks, limit(kMostSharedRemarks));
     for (const SharedRemark& remark : shown)
       addLine(label, fmt::format("{}: {}", shortened(slurmHostList(remark.hosts), limit(40)), remark.text));
-    addRest(label, remarks.size() - shown.size());
-  }
-
-  void addUnread() {
-    const auto shown = firstOf(fleet_.unread, limit(kMostUnreadShown));
-    for (const UnreadReport& report : shown)
-      addLine("Unread", report.path + ": " + shortened(report.why, limit(140)), 6);
-    addRest("Unread", fleet_.unread.size() - shown.size());
-  }
-
-  void addRest(std::string_view label, size_t count) {
-    if (count > 0) addLine(label, fmt::format("and {} more", count));
-    cut_ = cut_ || count > 0;
+    if (shown.size() == remarks.size()) return;
+    addLine(label, fmt::format("and {} more", remarks.size() - shown.size()));
+    cut_ = true;
   }
 
   void addExclude() {

@@ -13,10 +13,10 @@ namespace {
 // Whatever is bad also has a sign or a word, so the table reads the same in grey.
 constexpr Html::Literal kHostTableStyle{R"css(
 .fleet { font-size: 13px; font-variant-numeric: tabular-nums }
-.fleet th, .fleet td { padding: 4px 8px } .fleet tbody th { min-width: 7em; max-width: 16em }
+.fleet > * > tr > * { padding: 4px 8px } .fleet > tbody > tr > th { min-width: 7em; max-width: 16em }
 .fleet .num { text-align: right; white-space: nowrap; width: 1% } .fleet .word { white-space: nowrap; width: 1% }
 .fleet small { color: var(--soft); font-size: 11.5px; font-weight: 400 }
-.fleet .num small { display: inline-block; min-width: 3.2em } .fleet p { margin: 0 }
+.fleet .num small { display: inline-block; min-width: 3.2em } .fleet p { margin: 0 0 3px }
 .fleet tr:target { outline: 2px solid var(--line) }
 .is-failed { background: var(--bad); color: #fff } .is-degraded { background: #f3b94d }
 .is-untested { background: repeating-linear-gradient(135deg, #fff 0 3px, #d3d8e0 3px 5px) }
@@ -42,15 +42,16 @@ constexpr Html::Literal kHostTableStyle{R"css(
   .fleet > * > tr > :first-child { grid-column: span 4; max-width: none }
   .fleet > * > tr > .half { grid-column: span 3 } .fleet > * > tr > :last-child { grid-column: span 6; min-width: 0 }
   .fleet > thead > tr > :last-child, .fleet > tbody > tr > :empty { display: none }
+  .past .tight, .past thead th { white-space: normal; overflow-wrap: normal }
   .fleet .num small { min-width: 0 } .fleet > tbody .half::before { content: attr(data-title) " "; color: var(--soft) }
 }
 )css"};
 
-/// The colour turns from green at the median to orange at three quarters of it.
+/// The colour turns from green at the median, through yellow at 90% of it, to orange at 80%.
 Html heatOf(double share) {
-  const double shortfall = std::clamp((1 - share) / 0.25, 0.0, 1.0);
-  return Html(" style='background:hsl({:.0f},{:.0f}%,{:.0f}%)'", 140 - 115 * shortfall, 38 + 52 * shortfall,
-              88 - 18 * shortfall);
+  const double shortfall = std::clamp((1 - share) / 0.2, 0.0, 1.0);
+  const double hue = std::max(140 - 170 * shortfall, 85 - 60 * shortfall);
+  return Html(" style='background:hsl({:.0f},{:.0f}%,{:.0f}%)'", hue, 38 + 57 * shortfall, 88 - 20 * shortfall);
 }
 
 std::optional<double> lowestShare(const HostRow& row) {

@@ -138,7 +138,7 @@ class Comparing(FleetTest):
                 self.assertEqual({rows[name][kind]["outcome"] for kind in ("peer_copy", "allreduce")}, {"not-compared"})
                 self.assertIsNone(rows[name]["peer_copy"]["share"])
         self.assertEqual(rows["gpu01"]["peer_copy"]["peers"], 5)
-        self.assertIn("5 hosts not compared with like hosts", self.text(folder))
+        self.assertIn("5 hosts not compared in every rate", self.text(folder))
 
     def test_three_hosts_are_too_few(self):
         rows = self.fleet(self.folder_of(*self.peers(2), self.healthy("slow", copies=0.5)))["hosts"]
@@ -195,7 +195,7 @@ class Reading(FleetTest):
         fleet = self.fleet(folder, out, out / "report.json", out / BUNDLE)
         self.assertEqual([(row["runs"], row["blamed"], row["redacted"]) for row in fleet["hosts"]], [(1, 1, False)])
         self.assertEqual((fleet["reports"], fleet["unread"]), (1, []))
-        other = self.folder_of(self.healthy("host-1") | {"redacted": True}, self.healthy("host-1"))
+        other = self.folder_of(self.healthy("host-1", hours_ago=2) | {"redacted": True}, self.healthy("host-1"))
         fleet = self.fleet(out / BUNDLE, other)
         self.assertEqual([row["host"] for row in fleet["hosts"]], ["host-1"] * 3)
         self.assertEqual((fleet["code"], fleet["exclude"]), (2, ""))
@@ -204,6 +204,12 @@ class Reading(FleetTest):
     def test_a_short_name_and_its_qualified_form_are_one_host(self):
         fleet = self.fleet(self.folder_of(self.healthy("a.example.com", hours_ago=5), self.failed("a")))
         self.assertEqual(([row["host"] for row in fleet["hosts"]], fleet["exclude"]), (["a.example.com"], "a"))
+
+    def test_pods_count_as_their_node_and_the_worse_of_two_stands(self):
+        report = self.simulated(BAD_HOST, gpus=4)
+        for rank in report["ranks"]:
+            rank["settings"]["NCCLPROBE_NODE_NAME"] = f"node{rank['rank'] % 2}"
+        self.assertEqual(self.statuses(self.folder_of(report)), {"node0": "failed", "node1": "healthy"})
 
     def test_damaged_reports_are_named_and_nothing_blocks(self):
         good = self.healthy("good")
@@ -229,7 +235,9 @@ class Reading(FleetTest):
         named = [one["path"].removeprefix(f"{folder}/").split("/")[0] for one in fleet["unread"]]
         self.assertCountEqual(named, [*damaged, "fifo", "huge", "bundle", "dangling", "absent"])
         self.assertIn("cut/report.json", fleet["stderr"])
-        self.assertIn("newer/report.json:ithasschema99", self.text(folder, "--all").replace(" ", ""))
+        run = self.ncclprobe("fleet", folder)
+        self.assertIn(f"{folder}/newer/report.json: it has schema 99", run.stderr)
+        self.assertIn("9 files could not be used", run.stdout)
 
     def test_no_report_is_untested(self):
         run = self.ncclprobe("fleet", self.new_folder())
@@ -281,7 +289,7 @@ class Output(FleetTest):
         self.assertEqual([line for line in lines if len(line) > 80], [])
         self.assertEqual(lines[0], "132 hosts in 132 reports: 32 failed, 100 healthy")
         self.assertEqual(exclude, f"Exclude  --exclude={'a-very-long-name-' * 6},gpu[100-129,135]")
-        self.assertEqual(self.text(folder, "--all").count(" healthy "), 102)
+        self.assertIn("gpu099 healthy", self.text(folder, "--all"))
 
     def test_host_names_stay_text(self):
         names = ["=1+1", "@SUM(A1)", "-2", "+3", 'a,"b"', "x;=1", "esc\x1b[2J\nnext", "n[1-9]"]

@@ -37,7 +37,7 @@ class History(FleetTest):
         (row,) = self.fleet(self.reports_folder)["hosts"]
         self.assertEqual((row["status"], row["node"], row["runs"], row["blamed"]), ("healthy", "gpu7", 3, 1))
         self.check("healthy", history=0)
-        self.assertEqual(self.kept(), ["failed"])
+        self.assertFalse((self.reports_folder / "gpu7" / "history").exists())
 
     def test_a_test_that_a_job_disturbed_does_not_count(self):
         self.check("healthy")

@@ -1,5 +1,6 @@
 """The guard's verdict when its disk, its output or srun fails. A script stands in for srun."""
 
+import json
 import os
 import re
 import signal
@@ -62,6 +63,22 @@ class Guard(ProbeTest):
         run = self.assert_guard(3, "healthy", "--strict", srun="seq 20000; printf 'no newline' >&2")
         self.assertEqual(run.stdout.split(), [str(number) for number in range(1, 20001)])
         self.assertTrue(run.stderr.startswith("no newline"), run.stderr)
+
+    def test_a_burn_in_gets_a_budget_that_is_longer_than_itself(self):
+        show = 'echo "$@"'
+        for flags, budget in ((["--duration=8h"], 29100), (["--duration", "1.5m"], 420), (["--duration", "090"], 390)):
+            self.assertIn(f"--budget {budget} ", self.assert_guard(3, "healthy", "--strict", *flags, srun=show).stdout)
+        self.assertIn("--budget 9 ", self.assert_guard(0, "healthy", "--duration=8h", "--budget=9", srun=show).stdout)
+        self.assertIn("is not a time", self.assert_guard(3, "healthy", "--duration", "soon").stderr)
+
+    def test_a_node_that_is_proven_slow_is_named_and_the_command_starts(self):
+        (self.folder / "bin").mkdir()
+        (self.folder / "bin" / "scontrol").symlink_to("/bin/true")
+        flags = ["-g5", "--stages", "fabric", "--requeue", "1"]
+        run = self.assert_guard(0, "hosts=5;cards=2;slow,host=3,nic=1", *flags)
+        self.assertEqual(json.loads((self.folder / "ncclprobe-7.1/report.json").read_text())["status"], "degraded")
+        self.assertIn("--exclude=simhost3\n", run.stderr)
+        self.assertNotIn("requeue", run.stderr)
 
     def test_an_interrupt_does_not_start_the_command(self):
         run = self.start_guard("healthy", srun="touch began; until [ -e go ]; do sleep 0.1; done")

@@ -138,8 +138,10 @@ check_node() {
   new_folder "$1" || { log "neither $reports nor $spare_reports has room, so nothing was tested" && return 0; }
   test_node "${@:2}"
   result=$?
-  # The spare folder is in memory, so it gets no history.
-  if [[ $folder == "$reports/$node/$1" && ! -e $folder/does-not-count ]]; then
+  if ((history == 0)); then
+    rm -rf -- "${reports:?}/$node/history"
+  elif [[ $folder == "$reports/$node/$1" && ! -e $folder/does-not-count ]]; then
+    # The spare folder is in memory, so it gets no history.
     remember "$1" "$folder"
     remember "$1" "$folder/search"
   fi

@@ -2,6 +2,7 @@
 """Measures `ncclprobe fleet` on many reports of a simulated DGX H100: its time, and its peak memory."""
 
 import argparse
+import importlib
 import json
 import os
 import random
@@ -12,15 +13,13 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-from e2e.machines import lay_out  # noqa: E402
-
 HOST, CREATED, RATE = "HOST-GOES-HERE", "TIME-GOES-HERE", "RATE-GOES-HERE"
 
 
 def template(program: Path, folder: Path) -> str:
-    """Gives the text of a real run's report, with the flags of the health check."""
-    spec = f"machine={lay_out(folder, 'dgx-h100')}"
+    """Gives the text of one run's report, with placeholders. The machine needs the tests' stand-in NVML to be built."""
+    sys.path.insert(0, str(ROOT / "tests"))
+    spec = f"machine={importlib.import_module('e2e.machines').lay_out(folder, 'dgx-h100')}"
     command = [str(program), "--simulate", spec, "--no-bisect", "-f", "4", "--stall-timeout", "60", "--json"]
     report = json.loads(subprocess.run(command, cwd=folder, capture_output=True, check=False).stdout)
     report["trials"][0]["busbw"] = RATE

@@ -61,14 +61,12 @@ std::set<std::string> hostsShownToWork(const Evidence& evidence, const ReportHos
 std::set<std::string> hostsThatFailWithoutCulprits(const Evidence& evidence) {
   if (!evidence.search) return {};
   std::set<std::string> failing;
-  for (const bool failed : {true, false}) {
-    for (const Remainder& rest : evidence.search->remainders) {
-      if (rest.trial.incident.has_value() != failed) continue;
-      for (const std::string& host : evidence.hostsOf(rest.trial.spec.ranks)) {
-        failed ? void(failing.insert(host)) : void(failing.erase(host));
-      }
-    }
+  std::set<std::string> passing;
+  for (const Remainder& rest : evidence.search->remainders) {
+    for (const std::string& host : evidence.hostsOf(rest.trial.spec.ranks))
+      (rest.trial.incident ? failing : passing).insert(host);
   }
+  std::erase_if(failing, [&](const std::string& host) { return passing.contains(host); });
   return failing;
 }
 

@@ -47,7 +47,7 @@ class BurnIn(ProbeTest):
             self.assertIn(f"1 of {cycles} runs failed", run.finding["title"])
 
     def test_a_budget_ends_it_and_that_is_no_pass(self):
-        run = self.ncclprobe("--simulate", "healthy", *QUICK, "--duration", "8h", "--budget", "6")
+        run = self.ncclprobe("--simulate", "healthy", *QUICK, "--stages", "p2p", "--duration", "8h", "--budget", "6")
         self.assert_verdict(run, "untested", "ended-early")
         self.assertIn("will end this burn-in", run.stdout)
 

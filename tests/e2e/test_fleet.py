@@ -79,6 +79,12 @@ class SeveralHosts(FleetTest):
         report["trials"] = report["trials"][:1]
         self.assertEqual(sorted(self.statuses(self.folder_of(report)).values()), ["failed"] + ["untested"] * 3)
 
+    def test_hosts_that_also_fail_without_the_culprit_are_failed_but_not_blamed(self):
+        report = self.simulated(BAD_HOST, gpus=4)
+        report["search"]["remainders"] = [{"trial": report["trials"][0] | {"ranks": [0, 1, 3]}}]
+        fleet = self.fleet(self.folder_of(report))
+        self.assertEqual(({row["status"] for row in fleet["hosts"]}, fleet["exclude"]), ({"failed"}, "simhost2"))
+
     def test_without_a_culprit_all_hosts_are_failed_and_none_is_blamed(self):
         fleet = self.fleet(self.folder_of(self.simulated(BAD_HOST, "--no-bisect", gpus=4)))
         self.assertEqual({(row["status"], row["blamed"]) for row in fleet["hosts"]}, {("failed", 0)})

@@ -1,4 +1,4 @@
-"""The history that the health check keeps for `fleet`. A script stands in for scontrol."""
+"""The history that the health check keeps for `fleet`. Scripts stand in for scontrol and logger."""
 
 import shlex
 
@@ -13,9 +13,9 @@ class History(FleetTest):
         self.reports_folder = self.folder / "reports"
 
     def check(self, spec, history=2, answer="echo State=IDLE LastBusyTime=1"):
-        scontrol = self.folder / "scontrol"
-        scontrol.write_text(f"#!/bin/sh\n{answer}\n")
-        scontrol.chmod(0o755)
+        for name, script in (("scontrol", answer), ("logger", "true")):
+            (self.folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (self.folder / name).chmod(0o755)
         settings = {"reports": self.reports_folder, "spare_reports": self.folder / "spare", "NCCLPROBE": PROBE}
         lines = [f"{key}={shlex.quote(str(value))}" for key, value in settings.items()]
         lines += [f"PATH={shlex.quote(str(self.folder))}:$PATH", f"history={history}"]

@@ -28,7 +28,7 @@ struct ByRateKind {
 enum class RunKind { Probe, Replay, Job, Bisect, Logs };
 NCCLPROBE_NAMES(RunKind, "probe", "replay", "job", "bisect", "logs");
 
-/// How a rate compares with those of like hosts, from the least worrying to the most.
+/// How a rate compares with those of similar hosts, from the least worrying to the most.
 enum class Standing { NotCompared, Usual, Unclear, Slow };
 NCCLPROBE_NAMES(Standing, "not-compared", "usual", "unclear", "slow");
 

@@ -133,7 +133,7 @@ void ProgressDisplay::waiting(const std::string& what, Seconds waited, Seconds l
 
 void ProgressDisplay::end(const Evidence& evidence) {
   std::string lines;
-  if (const size_t passes = passes_[name(Stage::Collective)]; passes > 1)
+  if (const size_t passes = passes_[name(Stage::Collective)]; passes > 1 && !evidence.burn_in)
     lines += laidOut({"repeat", "", fmt::format("the stages ran {} times", passes)});
   if (trials_ > 0) {
     const bool finished = evidence.search && evidence.search->finished;

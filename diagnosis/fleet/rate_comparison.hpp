@@ -7,7 +7,7 @@
 
 namespace ncclprobe::diagnosis {
 
-/// Holds each host's rates against those of like hosts. Each history is one host's runs, the oldest first.
+/// Holds each host's rates against those of similar hosts. Each history is one host's runs, the oldest first.
 class RateComparison {
  public:
   explicit RateComparison(const std::vector<HostRuns>& histories);

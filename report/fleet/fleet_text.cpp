@@ -93,7 +93,7 @@ class FleetText {
     const auto any = [&](Standing standing) {
       return std::ranges::any_of(rows, [&](const HostRow& row) { return row.has(standing); });
     };
-    std::string legend = "Rates are in GB/s, and as a share of the median of like hosts.";
+    std::string legend = "Rates are in GB/s, and as a share of the median of similar hosts.";
     if (any(Standing::Slow)) legend += " ! is slow.";
     if (any(Standing::Unclear)) legend += " ~ is low, but may be noise.";
     if (any(Standing::NotCompared)) legend += " ? is not compared.";

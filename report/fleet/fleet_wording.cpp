@@ -59,7 +59,7 @@ std::string ageOf(const Fleet& fleet, const HostRow& row) {
 }
 
 std::string describeOddity(const Oddity& oddity) {
-  return fmt::format("{} is {}, where {} like hosts have {}", oddity.what, oddity.value, oddity.usual_hosts,
+  return fmt::format("{} is {}, where {} similar hosts have {}", oddity.what, oddity.value, oddity.usual_hosts,
                      oddity.usual == "unset" ? "it unset" : oddity.usual);
 }
 

@@ -11,7 +11,7 @@ namespace ncclprobe::report {
 
 inline constexpr std::array kRateTitles{"Peer copy", "Card", "Allreduce"};
 inline constexpr std::string_view kNotComparedNote =
-    "A rate is not compared if fewer than 4 like hosts ran the same workload, or if it is that of a whole run over "
+    "A rate is not compared if fewer than 4 similar hosts ran the same workload, or if it is that of a whole run over "
     "several hosts. That does not mean that it is fine.";
 
 /// "256 hosts in 1024 reports: 1 failed, 2 degraded, 253 healthy"
@@ -27,7 +27,7 @@ std::string briefShare(double share);
 /// "3 h", or "?" if a time cannot be read.
 std::string ageOf(const Fleet& fleet, const HostRow& row);
 
-/// "Driver is 535.104, where 250 like hosts have 550.90"
+/// "Driver is 535.104, where 250 similar hosts have 550.90"
 std::string describeOddity(const Oddity& oddity);
 /// "Driver changed from 535.104 to 550.90"
 std::string describeChange(const HostChange& change);

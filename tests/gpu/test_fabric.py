@@ -22,6 +22,8 @@ class Fabric(GpuTest):
         self.assert_workaround(run, {})
         self.assertEqual(run.report["workaround"]["per_host"], {"node2": {"NCCL_IB_HCA": "^=mlx5_1"}})
         self.assertEqual(run.report["search"]["remainders"][0]["trial"]["ranks"], [0, 1, 3])
+        self.assertIn("Run now   leave node2 out: mpirun -np 3 -H node0:1,node1:1,node3:1 ...", run.stdout)
+        self.assertIn("Or        on node2: export NCCL_IB_HCA='^=mlx5_1'", run.stdout)
 
     def test_gpu_memory_is_verified_and_a_card_that_cannot_use_it_is_named(self):
         run = self.over_cards(

@@ -57,6 +57,8 @@ class Faults(GpuTest):
         self.assert_verdict(run, "failed", "p2p-broken")
         self.assertEqual(run.finding["ranks"], [2])
         self.assertEqual(run.finding["links"], [[2, 0], [2, 1], [2, 3]])
+        rest = run.report["search"]["remainders"][0]["trial"]
+        self.assertEqual((rest["ranks"], rest["outcome"]), ([0, 1, 3], "pass"))
         self.assert_workaround(run, {"NCCL_P2P_DISABLE": "1"})
 
     def test_lost_peer_writes_of_one_rank_in_eight_shrink_to_a_command_that_fails_alike(self):

@@ -25,6 +25,14 @@ class Healthy(GpuTest):
         run = self.show(self.ncclprobe("--out", "out", environment={"NCCL_SOCKET_IFNAME": "lo"}))
         self.assert_verdict(run, "healthy")
 
+    def test_a_burn_in_repeats_the_stages_and_leaves_nothing_behind(self):
+        run = self.probe("--duration", "20", "-e", "1M", ranks=2)
+        self.assert_healthy(run, {"P2P"})
+        self.assertGreater(run.report["burn_in"]["cycles"], 3)
+        fleet = self.show(self.ncclprobe("fleet", run.folder / "out"))
+        self.assertEqual(fleet.code, 0)
+        self.assertIn("1 healthy", fleet.stdout)
+
     def test_shm(self):
         self.assert_healthy(self.probe(environment=SHM), {"SHM"})
 

@@ -190,6 +190,8 @@ class InputReader {
     source.next = resumed(start, source.next);
     const Content content = contentOf(start);
     const std::string& name = source.name;
+    if (fs::path(name).filename() == kKeyFile)
+      return skip(name, "the key to a redacted report, which stays private", reach);
     const bool packed = content == Content::Gzip || content == Content::Compressed || content == Content::Archive;
     if (reach == Reach::BesideReport && !packed && content != Content::Report) return;
     if (packed && source.layer == Unpacking::kMostLayers)

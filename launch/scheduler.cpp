@@ -4,12 +4,12 @@
 
 namespace ncclprobe::launch {
 
-std::string avoidNodes(const Launcher& launcher, const Environment& rankSettings, const Words& nodes) {
+std::string avoidNodes(const Launcher& launcher, const Environment& rankSettings, const Words& nodes, bool mayDrain) {
   if (nodes.empty()) return "";
   if (launcher.facts.name == srun().facts.name || rankSettings.contains("SLURMD_NODENAME"))
     return "sbatch --exclude=" + shellQuote(join(nodes, ",")) + " ...";
   // Our manifests for Kubernetes set this variable.
-  return rankSettings.contains("NCCLPROBE_NODE_NAME") ? "kubectl cordon " + shellLine(nodes) : "";
+  return mayDrain && rankSettings.contains("NCCLPROBE_NODE_NAME") ? "kubectl cordon " + shellLine(nodes) : "";
 }
 
 }  // namespace ncclprobe::launch

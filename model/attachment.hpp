@@ -30,6 +30,9 @@ inline constexpr std::array kGpuQueries{GpuQuery{"nvidia-smi -q", "nvidia-smi-q.
 /// This file in a host's folder says why a query has no output.
 inline constexpr const char* kNotCollectedFile = "not-collected.txt";
 
+/// This file lies beside a redacted report, and undoes the redaction. It is never read as a log.
+inline constexpr const char* kKeyFile = "redaction-key.txt";
+
 /// Runs those commands on the hosts of these ranks, within a deadline, and gives the files.
 using QueryHosts = std::function<std::vector<Attachment>(const std::vector<int>& ranks)>;
 

@@ -57,11 +57,17 @@ Report analyzeInputs(evidence::Inputs inputs) {
     std::ranges::copy_if(ofLogs.verdict.findings, std::back_inserter(inputs.reports.front().verdict.findings),
                          [](const Finding& finding) { return knowledge::isAbout(finding, "input-left-out"); });
   }
+  const auto faults = [](const Report& one) {
+    return std::ranges::count_if(one.verdict.findings,
+                                 [](const Finding& finding) { return finding.severity != Severity::Info; });
+  };
+  const auto faultsOfFirst = faults(inputs.reports.front());
   Report report = diagnosis::combineReports(std::move(inputs.reports));
+  // The evidence is that of the first report, whose rest may hold the parts that the others blame.
+  report.verdict.actions = faults(report) == faultsOfFirst ? makeActions(report) : settingActions(report);
   std::vector<Attachment>& attachments = report.evidence.attachments;
   if ((attachments.empty() || report.evidence.calls) && !report.redacted)
     std::ranges::move(inputs.excerpts, std::back_inserter(attachments));
-  report.verdict.actions = makeActions(report);
   evidence::quoteLogs(report.evidence);
   return report;
 }

@@ -258,7 +258,8 @@ void coordinate(const ProbeSetup& setup, Router& router, Observer& observer) {
       // Every rank learns the exit code before anything is written, since a disk or a pipe can block for good.
       status = diagnosis::diagnose(evidence).status;
       pool.setFallback(exitCode(status), *folder);
-      observer.offerHosts([&](const std::vector<int>& ranks) { return queryGpus(pool, ranks); });
+      observer.offerHosts(
+          [&](const std::vector<int>& ranks) { return queryGpus(pool, ranks, Seconds(setup.plan.budget)); });
       status = observer.finish(evidence);
     }
   } catch (const std::exception& error) {

@@ -144,6 +144,8 @@ Report parseReport(TextPieces text, const std::string& name) {
     checkListedCalls(json);
     auto report = json.get<Report>();
     ranks.moveTo(report.evidence.ranks);
+    if (!std::ranges::is_sorted(report.evidence.ranks, {}, &RankFacts::rank))
+      std::ranges::sort(report.evidence.ranks, {}, &RankFacts::rank);  // Ranks are looked up by binary search.
     hosts.moveTo(report.evidence.hosts);
     links.moveTo(report.evidence.links);
     return report;

@@ -125,12 +125,14 @@ Candidates p2pBroken(const Evidence& evidence) {
           affectsNccl ? "NCCL's collectives passed, but other collectives or groups may use these links"
                       : "NCCL's collectives passed all the same");
     }
-    if (findings.size() == 1) {
-      finding.caveat = fmt::format("{}peer copies outside NCCL (PyTorch's, vLLM's own allreduce) still {}",
-                                   workaroundOf(evidence) != nullptr ? "this helps only NCCL: " : "",
-                                   wrongData ? "lose data" : problemOf(faults.front()));
-      if (affectsNccl) addFailureAndCure(finding, evidence);
+    const std::string outside = fmt::format("peer copies outside NCCL (PyTorch's, vLLM's own allreduce) still {}",
+                                            wrongData ? "lose data" : problemOf(faults.front()));
+    if (findings.size() == 1 && workaroundOf(evidence) != nullptr) {
+      finding.caveat = "this helps only NCCL: " + outside;
+    } else if (!affectsNccl) {
+      finding.caveat = "NCCL avoids these links, but " + outside;
     }
+    if (findings.size() == 1 && affectsNccl) addFailureAndCure(finding, evidence);
     const std::vector<CopyResult>& wrong = faults.front().links.front()->wrong;
     if (!wrong.empty() && wrong.front().mismatch)
       finding.evidence.push_back("in the peer copy, " + describeFirstWrong(*wrong.front().mismatch));

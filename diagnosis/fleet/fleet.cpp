@@ -63,7 +63,7 @@ HostRow rowOf(const HostRuns& history, const HostState& state, const RateCompari
 std::string describeShortfall(RateKind kind, const ComparedRate& rate) {
   std::string text =
       fmt::format("{} is at {:.0f}% of the {:.4g} GB/s of {}", describeRate(kind, rate.part),
-                  100 * rate.share.value_or(0), rate.median.value_or(0), counted(rate.peers, "like host"));
+                  100 * rate.share.value_or(0), rate.median.value_or(0), counted(rate.peers, "similar host"));
   if (rate.standing == Standing::Unclear) return text + ", which may be noise or its partner's doing";
   return rate.slow_runs > 1 ? fmt::format("{}, in {} runs in a row", text, rate.slow_runs) : text;
 }

@@ -94,8 +94,6 @@ Coverage neededToClear(const Evidence& evidence, const HostRun& run, const Findi
 HostRuns hostRunsOf(const Report& report, std::map<std::string, HostTraits> traits, const std::string& path,
                     int64_t written) {
   const Evidence& evidence = report.evidence;
-  if (!std::ranges::is_sorted(evidence.ranks, {}, &RankFacts::rank))
-    throw Error(ErrorKind::Input, "its ranks are out of order");
   const ReportHosts hosts = hostsIn(report);
   const auto origin = std::make_shared<RunOrigin>(originOf(report, hosts.size() > 1));
   origin->path = path;

@@ -179,7 +179,8 @@ Html hostTable(const Fleet& fleet, bool withHistory) {
   Html rows;
   for (size_t index = 0; index < places.size(); ++index) rows += hostRow(fleet, index, places[index], withHistory);
   Html html = note(
-      "Each rate is that of the host's slowest part, in GB/s and as a share of the median of similar hosts. ! is slow, ~ "
+      "Each rate is that of the host's slowest part, in GB/s and as a share of the median of similar hosts. ! is slow, "
+      "~ "
       "is "
       "low but may be noise, and ? is not compared. " +
       std::string(kNotComparedNote));

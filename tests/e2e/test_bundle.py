@@ -78,6 +78,9 @@ class Simulated(BundleTest):
             self.assertIn(gpu["serial"], texts(run)["evidence/gpus.txt"])
             self.assertNotIn(gpu["serial"], "".join(texts(shared).values()))
             self.assertIn(gpu["serial"], (shared.folder / "out" / "redaction-key.txt").read_text())
+        key = shared.folder / "out" / "redaction-key.txt"
+        again = self.ncclprobe("analyze", key, run.folder / "out/evidence/steps.txt", "--include-logs", "--out", "out")
+        self.assertNotIn(gpus[2]["serial"], "".join(texts(again).values()))
 
 
 @needs_root
@@ -122,6 +125,10 @@ class NvidiaSmi(BundleTest):
         self.assertIn("nvidia-smi, for the bundle", run.output)
         self.assertGreater(time.monotonic() - shown, 5)
         self.assertRegex(texts(run)["ISSUE.md"], r"# on node1 and node0\nnvidia-smi -q\n(.*\n)+# nvidia-smi -q: .*15 s")
+
+    def test_a_short_budget_gives_it_less_time(self):
+        run = self.start_fabric(self.with_nvidia_smi(HANGS)[0], "--budget", "30").finish()
+        self.assertIn("# nvidia-smi -q: it did not answer in time", texts(run)["ISSUE.md"])
 
     def test_a_signal_ends_the_wait_and_keeps_the_bundle(self):
         environment, calls = self.with_nvidia_smi(HANGS)

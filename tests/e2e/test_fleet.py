@@ -221,7 +221,6 @@ class Reading(FleetTest):
         good = self.healthy("good")
         folder, text = self.folder_of(good), json.dumps(good, sort_keys=True)
         damaged = {"cut": text[:3000], "short": text[:9], "empty": "", "newer": json.dumps(good | {"schema": 99})}
-        damaged["unordered"] = json.dumps(good | {"ranks": good["ranks"][::-1]})
         for name in (*damaged, "fifo", "huge", "bundle", "dangling"):
             (folder / name).mkdir()
         for name, content in damaged.items():
@@ -243,7 +242,7 @@ class Reading(FleetTest):
         self.assertIn("cut/report.json", fleet["stderr"])
         run = self.ncclprobe("fleet", folder)
         self.assertIn(f"{folder}/newer/report.json: it has schema 99", run.stderr)
-        self.assertIn("9 files could not be used", run.stdout)
+        self.assertIn("8 files could not be used", run.stdout)
 
     def test_no_report_is_untested(self):
         run = self.ncclprobe("fleet", self.new_folder())

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import pty
 import re
@@ -44,6 +45,19 @@ class Actions(ProbeTest):
         self.assertIn("network cards of simhost2", rows["Fix"][0])
         self.assertNotIn("ib-transport-broken", run.ids)
         self.assertEqual(rows_of(self.ncclprobe("analyze", run.folder / "out").stdout)["Run now"], rows["Run now"])
+
+        other = next((DATA / "released").rglob("copy-error*"))
+        self.assertNotIn("leave simhost2", self.ncclprobe("analyze", run.folder / "out", other).stdout)
+        (run.folder / "edited.json").write_text(json.dumps(run.report | {"ranks": run.report["ranks"][::-1]}))
+        edited = self.ncclprobe("analyze", run.folder / "edited.json")
+        self.assertEqual(rows_of(edited.stdout)["Run now"], rows["Run now"])
+
+    def test_a_second_bad_gpu_is_left_out_too(self):
+        run = self.simulate("corrupt,rank=1,stage=collective;corrupt,rank=3,stage=p2p", *FEW_SIZES)
+        rows = rows_of(run.stdout)
+        self.assertTrue(rows["Run now"][0].endswith("export CUDA_VISIBLE_DEVICES=0,2"), run.output)
+        self.assertIn("was not run", rows["Run now"][1])
+        self.assertNotIn("But", rows)
 
     def test_a_bad_gpu_is_taken_from_the_users_own_list(self):
         for fault in ("corrupt,rank=2,stage=collective", "corrupt,rank=2,transport=p2p"):

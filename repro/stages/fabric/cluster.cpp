@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+
 #include <cerrno>
 #include <set>
 #include <utility>
+#include "model/wording.hpp"
 
 #include "base/text.hpp"
 #include "repro/stages/fabric/rails.hpp"
@@ -31,7 +33,7 @@ void judge(Connection& connection, const std::array<WriteResult, 2>& writes, uin
     if (!smallWrong && (writes.at(from).status != 0 || !received.large_wrong)) continue;
     connection.delivery = Delivery::Wrong;
     connection.detail = fmt::format("writes of {} are acknowledged, but arrive with wrong data",
-                                    formatSize(smallWrong ? kSmallWriteBytes : bytes));
+                                    describeSize(smallWrong ? kSmallWriteBytes : bytes));
     return;
   }
   if (writes[0].status == 0 && writes[1].status == 0) {
@@ -48,7 +50,7 @@ void judge(Connection& connection, const std::array<WriteResult, 2>& writes, uin
   if (worst.status != kNoCompletion && worst.status != kRetriesExceeded) connection.loss = FabricFaultKind::Erring;
   const std::string how = describeStatus(worst);
   connection.detail = smallArrived ? fmt::format("writes of {} arrive, but those of {} {}",
-                                                 formatSize(kSmallWriteBytes), formatSize(bytes), how)
+                                                 describeSize(kSmallWriteBytes), formatSize(bytes), how)
                                    : "raw RDMA writes " + how;
 }
 

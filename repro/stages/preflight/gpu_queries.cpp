@@ -13,15 +13,16 @@ namespace {
 
 constexpr Seconds kQueryCap{15};  // Without persistence mode, starting eight GPUs takes many seconds.
 constexpr Seconds kForQueryWorker{5};
+constexpr double kShareOfBudget = 0.1;
 
 std::string whyNoAnswer(const Incident& incident) {
   const std::string& message = incident.groups.front().message;
-  return message.empty() ? "the worker that ran it did not answer" : message;
+  return message.empty() ? "it did not answer in time" : message;
 }
 
 }  // namespace
 
-std::vector<Attachment> queryGpus(WorkerPool& pool, const std::vector<int>& ranks) {
+std::vector<Attachment> queryGpus(WorkerPool& pool, const std::vector<int>& ranks, Seconds budget) {
   std::vector<Batch> batches;
   std::vector<WorkerId> workers;
   for (int rank : ranks) {
@@ -33,7 +34,8 @@ std::vector<Attachment> queryGpus(WorkerPool& pool, const std::vector<int>& rank
   }
   pool.nameWaits("nvidia-smi, for the bundle");
   Deadlines deadlines = pool.deadlines();
-  deadlines.init = kQueryCap + kForQueryWorker;
+  // A short budget is that of a prolog or a health check, which has other things to do in its time.
+  deadlines.init = std::min(kQueryCap + kForQueryWorker, kShareOfBudget * budget);
   std::vector<BatchResult> results;
   try {
     results = pool.perform(batches, Stage::Preflight, deadlines);

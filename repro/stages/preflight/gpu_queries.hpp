@@ -8,7 +8,7 @@
 namespace ncclprobe::repro {
 
 /// Gives the output of kGpuQueries on the hosts of these ranks, or a file that says why there is none.
-std::vector<Attachment> queryGpus(WorkerPool& pool, const std::vector<int>& ranks);
+std::vector<Attachment> queryGpus(WorkerPool& pool, const std::vector<int>& ranks, Seconds budget);
 
 /// The worker's side. It gives nothing unless `request` is one of those commands, and throws if that does not end.
 std::optional<std::string> answerGpuQuery(const std::string& request);

@@ -29,10 +29,34 @@ Lines bestCommands(const Report& report) { return makeActions(report).at(0).comm
 TEST(Actions, LeavingAHostOutIsSpelledForTheSchedulerOrElseTheLauncher) {
   EXPECT_EQ(bestCommands(jobWithBadGpu(3, "srun")), Lines{"sbatch --exclude=gpu1 ..."});
   EXPECT_EQ(bestCommands(jobWithBadGpu(3, "torchrun", "SLURMD_NODENAME")), Lines{"sbatch --exclude=node1 ..."});
-  EXPECT_EQ(bestCommands(jobWithBadGpu(3, "pods", "NCCLPROBE_NODE_NAME")), Lines{"kubectl cordon node1"});
   EXPECT_EQ(bestCommands(jobWithBadGpu(3, "mpirun")), Lines{"mpirun -np 4 -H gpu0.lab:2,gpu2.lab:2 ..."});
   EXPECT_TRUE(bestCommands(jobWithBadGpu(3, "torchrun")).at(0).starts_with("torchrun --nnodes 2 "));
   EXPECT_EQ(makeActions(jobWithBadGpu(3, "pods")).at(0).what, "leave gpu1.lab out");
+}
+
+TEST(Actions, ANodeIsCordonedOnlyForAFaultThatMayDrainIt) {
+  Report report = jobWithBadGpu(3, "pods", "NCCLPROBE_NODE_NAME");
+  report.verdict.status = Status::Failed;
+  report.verdict.findings = {
+      {.id = "gpu-hardware", .confidence = Confidence::Proven, .scope = Scope::Gpu, .hosts = {"gpu1.lab"}}};
+  EXPECT_EQ(bestCommands(report), Lines{"kubectl cordon node1"});
+  report.verdict.findings.front().confidence = Confidence::Likely;
+  EXPECT_EQ(bestCommands(report), Lines{});
+}
+
+TEST(Actions, AllProvenFaultsAreLeftOutAndTheResultSaysWhatWasRun) {
+  Report report = jobWithBadGpu(4, "srun");
+  EXPECT_EQ(makeActions(report).at(0).result, "it passed without rank 2; this smaller job was not run");
+  report.verdict.findings = {{.id = "link-at-fault",
+                              .confidence = Confidence::Proven,
+                              .scope = Scope::Link,
+                              .hosts = {"gpu0.lab", "gpu1.lab"}},
+                             {.id = "gpu-hardware",
+                              .confidence = Confidence::Proven,
+                              .scope = Scope::Gpu,
+                              .ranks = {7},
+                              .hosts = {"gpu3.lab"}}};
+  EXPECT_EQ(bestCommands(report), Lines{"sbatch --exclude=gpu1,gpu3 ..."});
 }
 
 TEST(Actions, TheCommandStaysShortInALargeJob) {

@@ -124,8 +124,9 @@ void addOtherFindings(Rows& rows, const Verdict& verdict, size_t room, bool verb
     const bool note = finding.severity == Severity::Info;
     const bool fault = isFurtherFault(finding, leading);
     Rows more = rows;
-    more.add(note ? "Note" : "Also", fmt::format("{}{} [{}]", finding.title,
-                                                 note ? "" : " (" + describe(finding.confidence) + ")", finding.id));
+    more.add(note ? "Note" : "Also",
+             fmt::format("{}{} [{}]", finding.title,
+                         note || finding.untested ? "" : " (" + describe(finding.confidence) + ")", finding.id));
     if (fault) more.add("  Fix", finding.fix, 2);
     const bool tooManyNotes = note && ++notes > (verdict.status == Status::Failed ? kMostNotesIfFailed : kMostNotes);
     const bool fits = lines(more) <= room || verdict.status == Status::Healthy;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "diagnosis/failure.hpp"
 #include "knowledge/settings.hpp"
 #include "model/wording.hpp"
 

@@ -80,7 +80,7 @@ class Pages(ProbeTest):
 
     def test_healthy(self):
         sections = self.show(self.simulate("hosts=3", *QUICK, ranks=6))
-        self.assertEqual(sections, ["verdict", "speed", "topology", "p2p", "bandwidth", "system", "logs"])
+        self.assertEqual(sections, ["verdict", "speed", "hosts", "topology", "p2p", "bandwidth", "system", "logs"])
         self.assertEqual(self.texts(".bad"), [])
         self.assertEqual(self.texts("h2 small"), ["SIMULATED"] * (len(sections) - 1))
 

@@ -90,6 +90,8 @@ class Samples(PinnedTest):
         self.assertLessEqual(set(files), set(again))
         evidence = {name: content for name, content in files.items() if name.startswith("evidence/")}
         self.assertIn("evidence/trial-1/rank-0.log", evidence)
+        # This table is written anew from the report, and small sizes are now spelled out.
+        evidence["evidence/steps.txt"] = evidence["evidence/steps.txt"].replace(b" 8 B", b" 8 bytes")
         self.assertEqual({name: again[name] for name in evidence}, evidence)
 
     def test_recordings_keep_their_verdicts(self):

@@ -43,7 +43,7 @@ class Folder(ReportTest):
         run = self.simulate("hang,transport=p2p", "--no-bisect", ranks=2)
         out = run.folder / "out"
         self.assertEqual({path.name for path in out.iterdir()}, DOCUMENTS | {"evidence", BUNDLE})
-        self.assertIn(f"out/report.html; to send: out/{BUNDLE}", run.stdout)
+        self.assertIn(f"out/report.html\n            to send: out/{BUNDLE}", run.stdout)
         files = unpacked(out)
         self.assertEqual(set(files), {"report.json", *run.report["files"]} - {BUNDLE})
         self.assertEqual([name for name, text in files.items() if b"SIMULATED" not in text], ["report.json"])

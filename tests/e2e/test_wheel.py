@@ -142,7 +142,7 @@ class Portable(ProbeTest):
             )
             run = self.start([*program, "analyze", folder / f"logs.tar.{kind}", "--out", "out"]).finish()
             self.assertEqual(run.code, 2, run.output)
-            self.assertIn("[shm-too-small]", run.output)
+            self.assertIn("explain shm-too-small", run.output)
 
     def test_the_nccl_is_that_of_the_environment_unless_another_is_named(self):
         simulator = self.root / SITE[1:] / "ncclprobe/lib/ncclprobe/simulator/libnccl.so.2"

@@ -133,7 +133,7 @@ std::string gpuStateGauges(const Report& report) {
            metricLabel("driver", host.kernel_module)] = 1;
       lost[labels] = gpu.lost.empty() ? 0 : 1;
       if (gpu.ecc_errors) ecc[labels] = static_cast<double>(*gpu.ecc_errors);
-      if (gpu.nvlinks.active + gpu.nvlinks.inactive > 0) nvlinks[labels] = gpu.nvlinks.active;
+      if (gpu.nvlinks.active > 0 || gpu.nvlinks.inactive > 0) nvlinks[labels] = gpu.nvlinks.active;
       const PciDevice* device = host.findPci(gpu.pci);
       if (device == nullptr || device->width <= 0 || device->max_width <= 0) continue;
       lanes[labels] = device->width;

@@ -6,12 +6,15 @@
 
 #include "base/text.hpp"
 #include "diagnosis/diagnosis.hpp"
+#include "diagnosis/fleet/fleet.hpp"
 #include "diagnosis/policy/policy.hpp"
 #include "report/difference.hpp"
+#include "report/fleet/host_traits.hpp"
 #include "report/redaction/redaction.hpp"
 #include "report/report_files.hpp"
 #include "report/summaries.hpp"
 #include "report/verdict.hpp"
+#include "repro/exclusion.hpp"
 #include "repro/replay/excerpt.hpp"
 #include "repro/replay/schedule.hpp"
 #include "schema/report.hpp"
@@ -54,6 +57,8 @@ void present(const Report& report) {
   report::nagiosLine(report);
   report::prometheusText(report);
   diagnosis::nodesToExclude(report);
+  repro::chooseExclusion(report);
+  diagnosis::hostTableOf(report, report::traitsByHost(report.evidence));
   report::differencesText(report, {}, report::differences(report, {}));
   report::differences(report, report::redacted(report, {}));
   // These two may refuse.

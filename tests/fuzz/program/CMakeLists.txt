@@ -17,7 +17,7 @@ file(GLOB harness CONFIGURE_DEPENDS ${root}/tests/fuzz/*.cpp)
 file(GLOB_RECURSE rest CONFIGURE_DEPENDS ${root}/knowledge/*.cpp ${root}/evidence/*.cpp
      ${root}/schema/*.cpp ${root}/diagnosis/*.cpp ${root}/report/*.cpp ${root}/repro/stages/keys.cpp)
 add_executable(fuzzer ${model} ${harness} ${rest} ${root}/repro/replay/cut.cpp ${root}/repro/replay/schedule.cpp
-                      ${root}/repro/replay/excerpt.cpp ${root}/simulator/cluster/spec.cpp
+                      ${root}/repro/replay/excerpt.cpp ${root}/repro/exclusion.cpp ${root}/simulator/cluster/spec.cpp
                       ${root}/repro/workers/protocol.cpp ${root}/repro/workers/permissions.cpp
                       ${root}/launch/messengers/handshake.cpp ${root}/launch/messengers/roster.cpp)
 target_include_directories(fuzzer PRIVATE ${root})

@@ -4,6 +4,8 @@
 
 namespace ncclprobe {
 
+std::string formatUtc(std::time_t time) { return fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(time)); }
+
 std::optional<std::time_t> parseUtc(const std::string& text) {
   std::tm parts{};
   if (strptime(text.c_str(), "%Y-%m-%dT%H:%M:%SZ", &parts) == nullptr) return std::nullopt;

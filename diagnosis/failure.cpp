@@ -40,6 +40,11 @@ const Trial* passWithoutCulprits(const Evidence& evidence) {
   return passed == remainders.end() ? nullptr : &passed->trial;
 }
 
+std::string atItsRate(const Evidence& evidence, const Trial& trial) {
+  const bool timed = trial.busbw > 0 && trial.spec.ranks.size() > 1 && ranksSharingGpus(evidence.ranks).empty();
+  return timed ? " at " + formatRate(trial.busbw.value_or(0)) : "";
+}
+
 bool transportWorksWithoutCulprits(const Evidence& evidence) {
   const Workaround* cure = workaroundOf(evidence);
   const Trial* rest = passWithoutCulprits(evidence);

@@ -53,7 +53,10 @@ std::string describeFirstWrong(const Mismatch& mismatch);
 
 /// Gives the run that passed without the parts at fault, or null.
 const Trial* passWithoutCulprits(const Evidence& evidence);
-/// Whether that run used all the transports that the workaround avoids. Those are then not broken as such.
+/// Gives " at 11.4 GB/s", or nothing if the trial's rate says nothing about links.
+std::string atItsRate(const Evidence& evidence, const Trial& trial);
+/// Whether the run without those parts used all the transports that the workaround avoids. Those are then not broken as
+/// such.
 bool transportWorksWithoutCulprits(const Evidence& evidence);
 
 /// Counts the chosen trials that passed or ended in `failure`.

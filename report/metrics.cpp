@@ -91,8 +91,7 @@ std::string gpuTestGauges(const Report& report) {
     }
     for (const std::string& gpu : named) ++findings[gpu + findingLabels(finding)];
   }
-  const bool sorted = std::ranges::is_sorted(evidence.ranks, {}, &RankFacts::rank);
-  const auto notTimed = sorted ? ranksNotTimed(evidence) : std::map<int, std::string_view>{};
+  const auto notTimed = ranksNotTimed(evidence);
   Series links;
   Series peerRates;
   for (const LinkResult& link : evidence.links) {

@@ -12,7 +12,6 @@ inline constexpr const char* kPageFile = "report.html";
 inline constexpr const char* kIssueFile = "ISSUE.md";
 inline constexpr const char* kScriptFile = "reproduce.sh";
 inline constexpr const char* kBundleFile = "ncclprobe-report.tar.gz";
-/// It gives the real names of a redacted report, and is never in the bundle.
 
 /// Maps paths to contents.
 using Files = std::map<std::string, std::string>;

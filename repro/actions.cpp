@@ -61,6 +61,12 @@ Action applying(const Evidence& evidence, const Change& change) {
   return action;
 }
 
+Action leavingOut(const std::vector<std::string>& hosts, const std::string& command) {
+  Action action{.what = fmt::format("leave {} out", describeList(hosts))};
+  if (!command.empty()) action.commands = {command};
+  return action;
+}
+
 /// Gives the scheduler's command that keeps a job off these hosts, or nothing.
 std::string schedulerCommand(const Report& report, const std::vector<std::string>& hosts) {
   const Evidence& evidence = report.evidence;
@@ -81,9 +87,8 @@ std::optional<Action> withoutHostsOfJob(const Report& report) {
   const Finding& fault = report.verdict.findings.front();
   const std::vector<std::string> hosts = hostsToAvoid(report, fault);
   if (hosts.empty() || (fault.scope != Scope::Gpu && fault.nics.empty())) return std::nullopt;
-  Action action{.what = fmt::format("leave {} out", describeList(hosts)), .result = kNotTried};
-  const std::string command = schedulerCommand(report, hosts);
-  if (!command.empty()) action.commands = {command};
+  Action action = leavingOut(hosts, schedulerCommand(report, hosts));
+  action.result = kNotTried;
   return action;
 }
 
@@ -129,9 +134,7 @@ std::optional<Action> withoutHosts(const Report& report, const std::set<int>& ou
   std::string command = schedulerCommand(report, hosts);
   if (command.empty() && rest.hosts.empty()) return std::nullopt;
   if (command.empty() && launcher.without) command = launcher.without(hosts, rest);
-  Action action{.what = fmt::format("leave {} out", describeList(hosts))};
-  if (!command.empty()) action.commands = {command};
-  return action;
+  return leavingOut(hosts, command);
 }
 
 std::optional<Action> exclusionAction(const Report& report, const Exclusion& exclusion) {

@@ -1,10 +1,9 @@
 #include "repro/analysis.hpp"
 
-#include <fmt/chrono.h>
-
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "base/utc.hpp"
 #include "diagnosis/diagnosis.hpp"
 #include "diagnosis/policy/jobs.hpp"
 #include "diagnosis/policy/policy.hpp"
@@ -37,7 +36,7 @@ Report judgeJobs(std::vector<evidence::JobEvidence> jobs, const std::vector<std:
 
 Report makeReport(Evidence evidence, bool simulated) {
   Report report{.version = NCCLPROBE_VERSION,
-                .created = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr))),
+                .created = formatUtc(std::time(nullptr)),
                 .simulated = simulated,
                 .complete = !evidence.early_end,
                 .verdict = diagnosis::diagnose(evidence)};

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "diagnosis/failure.hpp"
 #include "diagnosis/policy/policy.hpp"
 #include "model/wording.hpp"
 
@@ -75,9 +76,7 @@ std::string describePass(const Evidence& evidence, const Remainder& rest, const 
                        describeRanks({without.begin(), without.end()}));
   if (rest.workaround)
     return fmt::format("the rest then passed {}; cost in speed unknown", counted(rest.workaround->passes, "run"));
-  const Trial& trial = rest.trial;
-  const bool timed = trial.busbw > 0 && trial.spec.ranks.size() > 1 && ranksSharingGpus(evidence.ranks).empty();
-  return "the rest passed" + (timed ? " at " + formatRate(trial.busbw.value_or(0)) : "");
+  return "the rest passed" + diagnosis::atItsRate(evidence, rest.trial);
 }
 
 }  // namespace

@@ -39,9 +39,7 @@ std::optional<std::string> describePassingRest(const Evidence& evidence) {
   for (const RankFacts& rank : evidence.ranks) {
     if (!std::ranges::binary_search(trial->spec.ranks, rank.rank)) out.push_back(rank.rank);
   }
-  const bool timed = trial->busbw && trial->spec.ranks.size() > 1 && ranksSharingGpus(evidence.ranks).empty();
-  return fmt::format("without {}, the rest passed{}", describeRanks(out),
-                     timed ? " at " + formatRate(trial->busbw.value_or(0)) : "");
+  return fmt::format("without {}, the rest passed{}", describeRanks(out), atItsRate(evidence, *trial));
 }
 
 std::string nameOfCulprit(const Culprit& culprit) {

@@ -162,9 +162,8 @@ void addTrials(const Evidence& evidence, Candidate& finding) {
     const std::vector<std::string> kept = evidence.hostsOf(rest.trial.spec.ranks);
     std::vector<std::string> out = evidence.hostsOf(failure->spec.ranks);
     std::erase_if(out, [&](const std::string& host) { return std::ranges::count(kept, host) > 0; });
-    const bool timed = rest.trial.busbw && ranksSharingGpus(evidence.ranks).empty();
-    finding.evidence.push_back(fmt::format("without {}, NCCL passed{}", describeList(out),
-                                           timed ? " at " + formatRate(rest.trial.busbw.value_or(0)) : ""));
+    finding.evidence.push_back(
+        fmt::format("without {}, NCCL passed{}", describeList(out), atItsRate(evidence, rest.trial)));
   }
   for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
 }

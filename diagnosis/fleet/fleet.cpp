@@ -1,6 +1,6 @@
 #include "diagnosis/fleet/fleet.hpp"
 
-#include <fmt/chrono.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 
@@ -164,7 +164,7 @@ Fleet judgeFleet(FleetLedger ledger, std::time_t now, Seconds staleAfter) {
     markAge(row, now, staleAfter);
     std::ranges::move(markExcluded(row, state), std::back_inserter(row.simulated ? simulated : real));
   });
-  fleet.created = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(now));
+  fleet.created = formatUtc(now);
   fleet.exclude = slurmHostList(fleet.simulated ? simulated : real);
   for (HostRow& row : fleet.hosts) row.exclude = row.exclude && row.simulated == fleet.simulated;
   return fleet;

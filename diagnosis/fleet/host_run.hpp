@@ -64,7 +64,7 @@ struct HostRun {
 };
 using HostRuns = std::vector<HostRun>;
 
-/// Splits a report by host. Throws ErrorKind::Input if its ranks are out of order.
+/// Splits a report by host.
 HostRuns hostRunsOf(const Report& report, std::map<std::string, HostTraits> traits, const std::string& path = "",
                     int64_t written = 0);
 

@@ -180,9 +180,7 @@ Html hostTable(const Fleet& fleet, bool withHistory) {
   for (size_t index = 0; index < places.size(); ++index) rows += hostRow(fleet, index, places[index], withHistory);
   Html html = note(
       "Each rate is that of the host's slowest part, in GB/s and as a share of the median of similar hosts. ! is slow, "
-      "~ "
-      "is "
-      "low but may be noise, and ? is not compared. " +
+      "~ is low but may be noise, and ? is not compared. " +
       std::string(kNotComparedNote));
   html.add("<table class='fleet'><thead><tr>{}<th>Notes</th></tr></thead><tbody>\n{}</tbody></table>", head, rows);
   return html;

@@ -65,9 +65,8 @@ std::optional<std::string> answerGpuQuery(const std::string& request) {
   if (std::ranges::count(kGpuQueries, request, &GpuQuery::command) == 0) return std::nullopt;
   const auto [output, status] = watchdog::runCommand(words(request), currentEnvironment(), kQueryCap);
   if (!status) throw Error(ErrorKind::System, fmt::format("it did not end within {:g} s", kQueryCap.count()));
-  const bool failed = status->code != 0 || status->signal != 0;
   return evidence::reportableNvidiaSmi(output) +
-         (failed ? "[ncclprobe: it ended with " + describe(*status) + "]\n" : "");
+         (status->failed() ? "[ncclprobe: it ended with " + describe(*status) + "]\n" : "");
 }
 
 }  // namespace ncclprobe::repro

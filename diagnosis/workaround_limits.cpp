@@ -91,7 +91,7 @@ void addLimits(const Evidence& evidence, Workaround& workaround) {
   if (evidence.command) {
     if (evidence.command->cut_short)
       workaround.caveats.emplace_back(
-          "its runs were stopped after they had passed the point of the failure, so the rest of the job was not "
+          "runs were stopped once they had passed the point of the failure, so the rest of the job may not have been "
           "tested");
     return;
   }

@@ -76,7 +76,7 @@ Candidates failureStayedAway(const Evidence& evidence) {
   if (!command.faults.empty() || command.obstacle || evidence.early_end) return {};
   std::string advice = "to catch a rare fault, ask for more runs with --repeat";
   if (command.cut_short) {
-    advice += fmt::format("; each run was stopped after {:g} s, so raise --pass-after to catch a later one",
+    advice += fmt::format("; a run that lasted {:g} s was stopped there, so raise --pass-after to catch a later one",
                           command.pass_after.value_or(0));
   }
   return {note(advice)};

@@ -211,12 +211,12 @@ Candidate inNccl(const StalledJob& stall, const std::string& recording) {
     return finding;
   }
   const int size = stall.job.communicators[point.communicator].size;
-  const bool all = std::ssize(point.waiters) == size;
-  finding.title = fmt::format(
-      "{} {}, but {}: suspect the {}",
-      point.kind == Kind::Transfer ? "both sides have made their call for" : "all ranks have called",
-      stall.nameOf(point), all ? "none has finished it" : "it does not finish on " + stall.job.nameOf(point.waiters),
-      point.call == nullptr ? "network" : "transport");
+  const bool all = point.kind != Kind::Transfer && std::ssize(point.waiters) == size;
+  const std::string called = point.kind == Kind::Transfer ? stall.nameOf(point) + " has its matching call"
+                                                          : "all ranks have called " + stall.nameOf(point);
+  finding.title = fmt::format("{}, but {}: suspect the {}", called,
+                              all ? "none has finished it" : "it does not finish on " + stall.job.nameOf(point.waiters),
+                              point.call == nullptr ? "network" : "transport");
   finding.fix = "the ranks' calls match, so test the paths between their GPUs; ncclprobe tries each transport";
   finding.settle = stall.job.launchLine("ncclprobe", "tests the job's GPUs and NCCL");
   if (!recording.empty() && point.call != nullptr && stall.job.source <= CallSource::Profiler)

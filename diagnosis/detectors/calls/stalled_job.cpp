@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "base/text.hpp"
 #include "diagnosis/detectors/calls/waits.hpp"
 
@@ -8,6 +10,12 @@ namespace {
 
 /// A healthy job that is killed leaves calls unfinished too, but none that is older than this.
 constexpr double kUnderWaySeconds = 1;
+
+/// The peer comes last, because it is a rank of the communicator that the caller names next.
+std::string describeTransfer(Call call) {
+  const int peer = std::exchange(call.peer, -1);
+  return fmt::format("a {} {} rank {}", describe(call), call.function == Function::Send ? "to" : "from", peer);
+}
 
 /// The frames inside the CUDA driver have no names, and the folder of Python's packages says nothing.
 std::string innermost(const std::vector<std::string>& frames, size_t most) {
@@ -117,7 +125,7 @@ std::string StalledJob::nameOf(const SyncPoint& point) const {
     case SyncPoint::Kind::Split:
       return "a split" + (where.empty() ? " of the communicator" : where);
     case SyncPoint::Kind::Transfer:
-      return fmt::format("a {}{}", describe(*point.call), where.empty() ? "" : " (a rank" + where + ")");
+      return describeTransfer(*point.call) + where;
     case SyncPoint::Kind::Collective:
       break;
   }

@@ -202,7 +202,14 @@ TEST(Calls, OrderMakesADeadlockUnlessTheCallsAreGrouped) {
   }
   pair.expect("deadlock", {0, 1});
   for (int rank : {0, 1}) pair[rank].calls[0].group = pair[rank].calls[1].group = 1;
-  pair.expect("nccl-hang", {}, "transport");
+  pair.expect("nccl-hang", {}, "a send of 8 float to rank 1 has its matching call, but it does not finish on rank 0");
+}
+
+TEST(Calls, APeerIsNamedAsARankOfItsCommunicator) {
+  Recorded job(4);
+  job.split("stage", {2, 3});
+  job.issue(2, transfer(Function::Send, 1), Returned, "stage");
+  job.expect("send-unmatched", {3}, "to rank 1 of communicator stage, but rank 3 has made no matching receive");
 }
 
 TEST(Calls, TheReplayIsSpeltForTheJobsHosts) {

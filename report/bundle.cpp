@@ -53,7 +53,7 @@ std::string pack(const Files& files) {
   for (const auto& [path, content] : files) {
     const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(), archive_entry_free);
     archive_entry_set_pathname(entry.get(), (kTopFolder + path).c_str());
-    archive_entry_set_mode(entry.get(), AE_IFREG | (path == kScriptFile ? 0755 : 0644));
+    archive_entry_set_mode(entry.get(), AE_IFREG | (path == kReproduceFile ? 0755 : 0644));
     archive_entry_set_size(entry.get(), std::ssize(content));
     archive_entry_set_mtime(entry.get(), std::time(nullptr), 0);
     check(archive_write_header(out.get(), entry.get()));

@@ -9,6 +9,7 @@
 #include "report/hardware.hpp"
 #include "report/layout.hpp"
 #include "report/report_files.hpp"
+#include "report/summaries.hpp"
 #include "report/system_facts.hpp"
 #include "report/tables.hpp"
 #include "report/verdict.hpp"
@@ -114,12 +115,11 @@ std::string otherVersions(const Evidence& evidence) {
 std::string stepsAnswer(const Report& report, const std::vector<Fact>& facts) {
   const Verdict& verdict = report.verdict;
   std::string text = "No reproducer was found.\n\n";
-  const std::string script = ncclprobe::kScriptFile;
-  if (report.evidence.job && std::ranges::count(report.evidence.attachments, script, &Attachment::path) > 0)
-    text = fmt::format("`ncclprobe replay evidence/{}` makes the job's last calls again. It was not run.\n\n", script);
+  if (const auto replay = replayCommand(report.evidence))
+    text = fmt::format("`{}` makes the job's last calls again. It was not run.\n\n", *replay);
   if (report.evidence.command) text = "The job was started with:\n\n" + block(report.evidence.command->line);
   if (verdict.reproducer) {
-    text = fmt::format("The smallest failure that was run (also in `{}`):\n\n{}", kScriptFile,
+    text = fmt::format("The smallest failure that was run (also in `{}`):\n\n{}", kReproduceFile,
                        block(verdict.reproducer->command));
     if (!verdict.reproducer->where.empty()) text += "Where to run it:\n\n" + block(verdict.reproducer->where);
     if (!verdict.reproducer->calls.empty())

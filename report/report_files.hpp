@@ -10,7 +10,7 @@ namespace ncclprobe::report {
 inline constexpr const char* kReportFile = "report.json";
 inline constexpr const char* kPageFile = "report.html";
 inline constexpr const char* kIssueFile = "ISSUE.md";
-inline constexpr const char* kScriptFile = "reproduce.sh";
+inline constexpr const char* kReproduceFile = "reproduce.sh";
 inline constexpr const char* kBundleFile = "ncclprobe-report.tar.gz";
 
 /// Maps paths to contents.

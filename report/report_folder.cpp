@@ -23,7 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Every name that we may create at the folder's top.
-constexpr std::array kOwnNames{kReportFile, kPageFile, kIssueFile, kScriptFile, kBundleFile, kKeyFile, "evidence"};
+constexpr std::array kOwnNames{kReportFile, kPageFile, kIssueFile, kReproduceFile, kBundleFile, kKeyFile, "evidence"};
 
 /// Removes these files and the folders that they leave empty. The list comes from disk, so only our names count.
 void removeFiles(const fs::path& folder, const std::set<std::string>& files) {
@@ -138,7 +138,7 @@ void ReportFolder::write(const std::string& file, std::string_view content) {
   fs::create_directories((path_ / file).parent_path(), ignored);
   if (!written_.contains(file) && fs::exists(fs::symlink_status(path_ / file, ignored)))
     throw systemError("cannot write " + (path_ / file).string(), EEXIST);
-  writeAtomically(path_ / file, content, file == kScriptFile ? 0777 : file == kKeyFile ? 0600 : 0666);
+  writeAtomically(path_ / file, content, file == kReproduceFile ? 0777 : file == kKeyFile ? 0600 : 0666);
   written_.insert(file);
 }
 
@@ -157,7 +157,7 @@ void ReportFolder::save(Report& report, std::optional<Extent> toFollow) {
   };
   if (toFollow) plan(kPageFile);
   if (keyFollows_) plan(kKeyFile);
-  if (toFollow == Extent::Bundle) std::ranges::for_each(std::array{kIssueFile, kScriptFile, kBundleFile}, plan);
+  if (toFollow == Extent::Bundle) std::ranges::for_each(std::array{kIssueFile, kReproduceFile, kBundleFile}, plan);
   for (const Attachment& attachment : attachments) plan("evidence/" + attachment.path);
   for (const auto& [file, text] : views) plan(file);
   files.erase(kReportFile);
@@ -231,9 +231,9 @@ std::string ReportFolder::writeVendorFiles(Report& report, Extent extent, bool r
   if (extent == Extent::Page) return page;
 
   documents[kIssueFile] = issueText(shared);
-  documents[kScriptFile] = scriptText(shared);
+  documents[kReproduceFile] = reproduceScript(shared);
   write(kIssueFile, documents.at(kIssueFile));
-  write(kScriptFile, scriptText(report));  // This copy keeps the real names, so that it runs here.
+  write(kReproduceFile, reproduceScript(report));  // This copy keeps the real names, so that it runs here.
   write(kBundleFile, makeBundle(shared, documents));
   return fmt::format("{}\nto send{}: {}", page, shared.redacted ? " (redacted)" : "", (path_ / kBundleFile).string());
 }

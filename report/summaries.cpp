@@ -63,6 +63,17 @@ std::string visibleQuote(const std::string& word) {
 
 std::string comment(std::string_view text) { return "# " + printable(text) + "\n"; }
 
+/// The script never starts the user's own job, which could overwrite its checkpoints.
+std::string whyNoReproducer(const Report& report) {
+  const auto& command = report.evidence.command;
+  if (command && report.verdict.status == Status::Failed)
+    return "The failure is in your own job, which this script does not start. Its command was: " +
+           printable(command->line);
+  if (const auto replay = replayCommand(report.evidence))
+    return "No reproducer has been run. To try the job's last calls, run this in the report's folder: " + *replay;
+  return "This report has no failure that can be run again; see report.html.";
+}
+
 }  // namespace
 
 std::string backslashed(std::string_view text, char quote) {
@@ -109,7 +120,13 @@ std::string workaroundScript(const Report& report) {
   return script + "esac\n";
 }
 
-std::string scriptText(const Report& report) {
+std::optional<std::string> replayCommand(const Evidence& evidence) {
+  const std::string script = kScriptFile;
+  if (!evidence.job || std::ranges::count(evidence.attachments, script, &Attachment::path) == 0) return std::nullopt;
+  return "ncclprobe replay evidence/" + script;
+}
+
+std::string reproduceScript(const Report& report) {
   std::string text = "#!/usr/bin/env bash\n";
   if (report.simulated) text += comment(kSimulatedLabel);
   text += comment("Verdict: " + statusLine(report));
@@ -117,9 +134,8 @@ std::string scriptText(const Report& report) {
   if (!reproducer) {
     const Finding* leading = leadingFinding(report.verdict);
     if (leading != nullptr && !leading->settle.empty()) text += comment("To settle it: " + leading->settle);
-    return text +
-           fmt::format("echo 'This report has no failure that can be run again; see report.html.' >&2\nexit {}\n",
-                       exitCode(Status::Untested));
+    return text + fmt::format("printf '%s\\n' {} >&2\nexit {}\n", visibleQuote(whyNoReproducer(report)),
+                              exitCode(Status::Untested));
   }
   if (report.redacted) text += comment("Names and paths are redacted: put in your own.");
   if (!reproducer->nccl_tests.empty()) text += comment("In nccl-tests (not run): " + reproducer->nccl_tests);

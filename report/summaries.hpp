@@ -24,7 +24,10 @@ std::string prometheusText(const Report& report);
 
 /// Gives commands for a POSIX shell to source, or nothing. Throws ErrorKind::Input for a bad variable name.
 std::string workaroundScript(const Report& report);
-/// Gives reproduce.sh, which runs the reproducer or says that there is none.
-std::string scriptText(const Report& report);
+/// Gives the command that replays a failed job's last calls from the report's folder, if the report holds them.
+std::optional<std::string> replayCommand(const Evidence& evidence);
+
+/// Gives reproduce.sh, which runs the reproducer. Without one, it only says what the user can run instead.
+std::string reproduceScript(const Report& report);
 
 }  // namespace ncclprobe::report

@@ -89,7 +89,7 @@ void addReproducer(Rows& rows, const Reproducer& reproducer, bool verbose) {
   if (calls.size() > kMostCalls) rows.add("", fmt::format("and {} more", calls.size() - kMostCalls));
   if (!verbose) return;
   if (reproducer.command.size() > kLongestCommand) {
-    rows.add("Reproduce", fmt::format("run the report's {}", kScriptFile));
+    rows.add("Reproduce", fmt::format("run the report's {}", kReproduceFile));
   } else {
     rows.addCommand("Reproduce", reproducer.command);
   }

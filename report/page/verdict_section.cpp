@@ -6,6 +6,7 @@
 #include "report/page/sections.hpp"
 #include "report/progress.hpp"
 #include "report/report_files.hpp"
+#include "report/summaries.hpp"
 #include "report/verdict.hpp"
 
 namespace ncclprobe::report {
@@ -120,7 +121,7 @@ class FindingWriter {
 
 Html reproduceRow(const Reproducer& reproducer) {
   Html html =
-      command(reproducer.command.size() > kMostCommandBytes ? fmt::format("./{}", kScriptFile) : reproducer.command);
+      command(reproducer.command.size() > kMostCommandBytes ? fmt::format("./{}", kReproduceFile) : reproducer.command);
   if (!reproducer.where.empty()) html += note(reproducer.where);
   if (!reproducer.calls.empty()) html += note("The calls that fail: " + describeList(reproducer.calls, 16));
   if (!reproducer.nccl_tests.empty())
@@ -131,11 +132,11 @@ Html reproduceRow(const Reproducer& reproducer) {
 
 /// Whoever gets the bundle lacks the job's recording, but has its last calls.
 Html replayRow(const Evidence& evidence) {
-  const std::string script = ncclprobe::kScriptFile;
-  if (!evidence.job || std::ranges::count(evidence.attachments, script, &Attachment::path) == 0) return {};
+  const auto replay = replayCommand(evidence);
+  if (!replay) return {};
   return labelled(
       "Reproduce",
-      command("ncclprobe replay evidence/" + script) +=
+      command(*replay) +=
       note("In the report's folder or the unpacked bundle, this makes the job's last calls again. It was not run."));
 }
 

@@ -60,6 +60,11 @@ class Search(BisectTest):
         self.assertEqual(self.ncclprobe("analyze", "out", folder=run.folder).code, 2)
         self.assertIn("older report", self.bisect(launcher(), folder=run.folder).stderr)
 
+        runs = self.runs(run)
+        script = self.start([run.folder / "out/reproduce.sh"], folder=run.folder).finish()
+        self.assertEqual((script.code, self.runs(run)), (3, runs))
+        self.assertRegex(script.stderr, r"does not start\. Its command was: \S*sh -c")
+
     def test_hosts_run_in_step_and_all_get_the_verdict(self):
         with socket.create_server(("127.0.0.1", 0)) as taken:
             port = str(taken.getsockname()[1])

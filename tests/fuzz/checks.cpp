@@ -52,7 +52,7 @@ void explain(Evidence evidence) {
 void present(const Report& report) {
   show(report);
   report::issueText(report);
-  report::scriptText(report);
+  report::reproduceScript(report);
   report::evidenceViews(report);
   report::nagiosLine(report);
   report::prometheusText(report);

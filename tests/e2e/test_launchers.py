@@ -66,7 +66,10 @@ class Torchrun(ProbeTest):
             return ["--rdzv-backend=c10d", f"--rdzv-endpoint={master}:29400", f"--rdzv-conf=is_host={int(node == 0)}"]
 
         for spec, status in CASES:
-            self.assert_on_both(self.on_two_nodes(c10d, probe(spec, "--no-bisect")), status)
+            runs = self.on_two_nodes(c10d, probe(spec, "--no-bisect", "--duration", "2"))
+            self.assert_on_both(runs, status)
+            if status == "healthy":
+                self.assertGreaterEqual(runs[0].report["burn_in"]["seconds"], 2)
 
     def test_a_store_that_no_variable_announces_as_under_ray_train(self):
         port = free_port()

@@ -80,6 +80,14 @@ class Launches(SlurmTest):
         for plugin in ("none", PLUGIN):
             self.slurm_runs_four_ranks(f"--mpi={plugin}", "-n2", PROBE, "-g", "2", "--overwrite", *HEALTHY)
 
+    def test_the_guides_burn_in_gives_fleet_a_row_for_each_node(self):
+        srun = ["srun", "-N", "2", "--ntasks-per-node", "2", "--gpus-per-node", "2"]
+        run = self.submit(*srun, PROBE, "--duration", "2", "--collectives", "all", *HEALTHY)
+        self.assert_verdict(run, "healthy")
+        self.assertGreaterEqual(run.report["burn_in"]["seconds"], 2)
+        hosts = json.loads(self.ncclprobe("fleet", "--json", "out", folder=self.folder).stdout)["hosts"]
+        self.assertEqual([(host["host"], host["status"]) for host in hosts], [("n1", "healthy"), ("n2", "healthy")])
+
     def slurm_runs_four_ranks(self, *command):
         run = self.submit("srun", "-N2", "--gres=gpu:2", *command)
         self.assert_verdict(run, "healthy")

@@ -81,7 +81,9 @@ class VerdictTest(WatchTest):
         )
         self.assertEqual((len(run.report["hosts"]), run.report["job"]["waits"][0]["awaited"]), (1, [2]))
         self.assertIn("evidence/script.json", run.report["files"])
-        self.assertIn("ncclprobe replay evidence/script.json", self.start([run.folder / "out/reproduce.sh"]).finish().stderr)
+        self.assertIn(
+            "ncclprobe replay evidence/script.json", self.start([run.folder / "out/reproduce.sh"]).finish().stderr
+        )
 
     def test_absent_rank_and_its_stack(self):
         run = self.watch(ABSENT, *KILL)

@@ -104,7 +104,7 @@ It is 3 too if no report is found.
   const bool table = forms == 0 && !fleet.hosts.empty();
   nameUnread(fleet.unread, table && !options.all);
   if (fleet.hosts.empty()) complain("no report of a host was found in " + describeList(*paths));
-  if (table) say(report::fleetText(fleet, options.all));
+  if (table) say(report::fleetText(fleet, report::screenOf(stdout, options.all)));
   if (options.json) say(jsonText(fleet));
   if (options.csv) say(report::fleetCsv(fleet));
   if (options.exclude_list && !fleet.exclude.empty()) {

@@ -47,6 +47,7 @@ Content contentOf(std::string_view start) {
     return Content::Binary;
   if (start.starts_with({recorder::kMagic.data(), recorder::kMagic.size()})) return Content::Recording;
   if (looksLikeReport(start)) return Content::Report;
+  if (holdsReportKeys(start)) return Content::MixedReport;
   if (looksLikeDump(start)) return Content::Dump;
   return looksBinary(start) ? Content::Unknown : Content::Text;
 }

@@ -101,6 +101,9 @@ class InputReader {
   Inputs finish() {
     Inputs inputs{.jobs = jobs_.finish(), .reports = std::move(reports_), .excerpts = std::move(excerpts_)};
     std::move(found_).moveTo(inputs.reports);
+    if (reportsRead_ == 1 && !inputs.reports.empty()) {
+      for (Finding& finding : inputs.reports.front().verdict.findings) finding.source.clear();
+    }
     JobCalls calls = readRecordings(recordings_);
     std::move(dumps_).addTo(calls);
     if (!recordings_.empty() || !calls.processes.empty() || !calls.unseen.empty())
@@ -205,6 +208,10 @@ class InputReader {
         return readArchive(source, reach);
       case Content::Report:
         return readReport(source, reach);
+      case Content::MixedReport:  // The logs that a report quotes would pass for a job that went well.
+        failToRead(name, kMixedReport);
+        ++opened_;
+        return readText(name, source.next);
       case Content::Dump:
         return readDump(name, source.next);
       case Content::Unknown:
@@ -263,7 +270,9 @@ class InputReader {
     try {
       std::optional<TextPieces> text = allPieces(source.next, kMostReportBytes);
       if (!text) throw unreadable(source.name, "a report may have " + formatSize(kMostReportBytes) + " at most");
-      return parseReport(std::move(*text), source.name);
+      Report report = parseReport(std::move(*text), source.name);
+      for (Finding& finding : report.verdict.findings) finding.source = source.name;
+      return report;
     } catch (const Error& error) {
       if (named && source.file->complaints() == 0) throw;
       const std::string_view why = after(error.what(), source.name + ": ");

@@ -54,6 +54,7 @@ struct Finding {
   std::string explains;            ///< The id of the symptom that this is a cause of.
   std::string settle;              ///< A command that would settle a suspicion.
   bool untested = false;           ///< It kept the tests from running, and is no fault of the system under test.
+  std::string source;              ///< The saved report that it comes from, if several were read. It is not saved.
 };
 
 }  // namespace ncclprobe

@@ -54,7 +54,10 @@ class LiveReport final : public Observer {
     return checkpointIfDue(evidence);
   }
 
-  void cycleEnded(const Evidence& evidence) override { checkpointIfDue(evidence); }
+  void cycleEnded(const Evidence& evidence) override {
+    progress_.cycleEnded();
+    checkpointIfDue(evidence);
+  }
 
   Status commandRan(const Evidence& evidence, Seconds budgetLeft) override {
     progress_.commandRan(evidence, budgetLeft);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -29,7 +30,7 @@ std::string describeTimeLeft(Seconds left) {
 /// After a pass, the search only compares the speeds of groups.
 std::string searchLabel(const Evidence& evidence) { return evidence.firstFailure() != nullptr ? "search" : "compare"; }
 
-Ink inkOf(const std::string& mark) {
+Ink inkOfMark(const std::string& mark) {
   return mark == "ok" ? Ink::Good : mark == "warn" || mark == "SLOW" ? Ink::Warning : Ink::Bad;
 }
 
@@ -45,7 +46,8 @@ std::string ProgressDisplay::laidOut(const ProgressLine& line, std::optional<Sec
     const size_t column = std::max(end + kTimeWidth, std::min(screen_.width, kLastTimeColumn));
     text.insert(end, fmt::format("{:>{}}", fmt::format("{:.1f} s", took->count()), column - end));
   }
-  if (line.mark.size() > 1) text.replace(label.size(), line.mark.size(), screen_.paint(inkOf(line.mark), line.mark));
+  if (line.mark.size() > 1)
+    text.replace(label.size(), line.mark.size(), screen_.paint(inkOfMark(line.mark), line.mark));
   return text + line.table;
 }
 
@@ -111,6 +113,22 @@ void ProgressDisplay::commandRan(const Evidence& evidence, Seconds budgetLeft) {
                 SIZE_MAX, screen_.width));
 }
 
+/// A suspect stands if the search has only widened or narrowed it, as from a GPU to its host.
+void ProgressDisplay::withdrawSuspects(const std::vector<Culprit>& standing) {
+  const auto share = [](const auto& some, const auto& others) {
+    return std::ranges::find_first_of(some, others) != some.end();
+  };
+  for (const Culprit& old : std::exchange(suspects_, {})) {
+    const auto overlaps = [&](const Culprit& one) {
+      return one.named() &&
+             (one.ranks.empty() || old.ranks.empty() ? share(one.hosts, old.hosts) : share(one.ranks, old.ranks));
+    };
+    if (old.named() && std::ranges::none_of(standing, overlaps))
+      print(laidOut({"", "", "withdrawn: further runs do not single out " + describeSuspect(old)}));
+  }
+  suspects_ = standing;
+}
+
 bool ProgressDisplay::searchImproved(const Evidence& evidence) {
   const SearchResult& search = evidence.search.value();
   const Change advice = search.workaround ? search.workaround->change : Change{};
@@ -120,6 +138,7 @@ bool ProgressDisplay::searchImproved(const Evidence& evidence) {
   if (std::exchange(bestSoFar_, best) == best) return false;
   // A status line may have no room for all of a setting that the user could try right now.
   const bool inStatus = screen_.redraws && !screen_.verbose && !evidence.command;
+  if (!inStatus || search.workaround || !suspects_.empty()) withdrawSuspects(search.culprits);
   if (!best.empty() && (!inStatus || search.workaround)) print(laidOut({"", "", "best so far: " + best}));
   if (inStatus) showSearch(evidence);
   return true;

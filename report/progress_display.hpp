@@ -17,6 +17,7 @@ class ProgressDisplay {
   ProgressDisplay(std::FILE* stream, const Screen& screen) : stream_(stream), screen_(screen) {}
 
   void stageEnded(Stage stage, const std::string& summary, Seconds took, const Report& soFar);
+  void cycleEnded() { stagesEnded_ = now(); }
   void roundEnded(std::span<const Trial> trials, const Evidence& evidence, Seconds budgetLeft);
   /// The latest trial is a run of the user's own command.
   void commandRan(const Evidence& evidence, Seconds budgetLeft);
@@ -33,6 +34,7 @@ class ProgressDisplay {
   void print(const std::string& lines);
   void showStatus(const ProgressLine& line);
   void showSearch(const Evidence& evidence);
+  void withdrawSuspects(const std::vector<Culprit>& standing);
 
   std::FILE* stream_;
   Screen screen_;
@@ -46,6 +48,7 @@ class ProgressDisplay {
   Seconds budgetLeft_{};
   std::string bestSoFar_;
   Change advice_;
+  std::vector<Culprit> suspects_;  ///< Those that have been printed, and not withdrawn.
 };
 
 }  // namespace ncclprobe::report

@@ -11,6 +11,11 @@
 
 namespace ncclprobe::report {
 
+Ink inkOf(Status status) {
+  constexpr std::array kInks{Ink::Good, Ink::Warning, Ink::Bad, Ink::Warning};
+  return kInks.at(exitCode(status));
+}
+
 std::string Screen::paint(Ink ink, std::string_view text) const {
   constexpr std::array kCodes{"1", "1;32", "1;33", "1;31"};
   if (!colour) return std::string(text);

@@ -4,9 +4,13 @@
 #include <string>
 #include <string_view>
 
+#include "model/report.hpp"
+
 namespace ncclprobe::report {
 
 enum class Ink { Bold, Good, Warning, Bad };
+
+Ink inkOf(Status status);
 
 /// Where text is shown, and how much of it the user wants. The defaults are those of a batch log.
 struct Screen {

@@ -18,6 +18,7 @@ namespace {
 
 constexpr size_t kScreenLines = 23;
 constexpr size_t kEvidenceLines = 2;
+constexpr size_t kMostFixLines = 12;  // Any fix of ours is whole in these, even at 40 columns.
 constexpr size_t kMostCalls = 3;
 constexpr size_t kFurtherFaultsAlwaysShown = 2;
 constexpr size_t kMostNotesIfFailed = 2;
@@ -40,7 +41,7 @@ std::string describeHealthy(const Report& report) {
   }
   if (passed.empty() && evidence.job && !evidence.job->summary.empty()) return evidence.job->summary;
   if (passed.empty()) return "nothing in this input points to a fault";
-  return fmt::format("{} passed on {}", describeList(passed), counted(evidence.ranks.size(), "rank"));
+  return fmt::format("{} passed on {}", describeList(passed, passed.size()), counted(evidence.ranks.size(), "rank"));
 }
 
 std::string headlineWith(const Report& report, std::string_view suspect) {
@@ -55,10 +56,9 @@ std::string headlineWith(const Report& report, std::string_view suspect) {
 }
 
 std::string paintedHeadline(const Report& report, const Screen& screen) {
-  constexpr std::array kInks{Ink::Good, Ink::Warning, Ink::Bad, Ink::Warning};
   const std::string text = hanging("", headline(report), screen.verbose ? SIZE_MAX : 4, screen.width);
   const size_t status = name(report.verdict.status).size();
-  return screen.paint(kInks.at(exitCode(report.verdict.status)), text.substr(0, status)) +
+  return screen.paint(inkOf(report.verdict.status), text.substr(0, status)) +
          screen.paint(Ink::Bold, text.substr(status));
 }
 
@@ -127,7 +127,8 @@ void addOtherFindings(Rows& rows, const Verdict& verdict, size_t room, bool verb
     more.add(note ? "Note" : "Also",
              fmt::format("{}{} [{}]", finding.title,
                          note || finding.untested ? "" : " (" + describe(finding.confidence) + ")", finding.id));
-    if (fault) more.add("  Fix", finding.fix, 2);
+    if (fault) more.add("  Fix", finding.fix, kMostFixLines);
+    if (!finding.source.empty()) more.addVerbatim("  From", finding.source);
     const bool tooManyNotes = note && ++notes > (verdict.status == Status::Failed ? kMostNotesIfFailed : kMostNotes);
     const bool fits = lines(more) <= room || verdict.status == Status::Healthy;
     if (verbose || (fault && ++faults <= kFurtherFaultsAlwaysShown) || (fits && !tooManyNotes)) {
@@ -189,12 +190,13 @@ std::string verdictText(const Report& report, const std::string& location, const
   }
   if (leading != nullptr) {
     if (!leading->settle.empty()) rows.addCommand("Next", leading->settle);
-    rows.add("Fix", leading->fix, 4);
+    rows.add("Fix", leading->fix, kMostFixLines);
     // A workaround carries the caveat itself.
     if (!verdict.workaround && !leading->caveat.empty()) rows.add("But", leading->caveat);
     if (!leading->nodes.empty())
       rows.add(leading->nodes.size() > 1 ? "Nodes" : "Node", describeList(leading->nodes, 8));
     addWhy(rows, *leading, screen.verbose);
+    if (!leading->source.empty()) rows.addVerbatim("From", leading->source);
   }
   if (verdict.reproducer) addReproducer(rows, *verdict.reproducer, screen.verbose);
   addJobs(rows, report.jobs);

@@ -48,6 +48,9 @@ Report makeReport(Evidence evidence, bool simulated) {
 }
 
 Report analyzeInputs(evidence::Inputs inputs) {
+  // The first report gives the evidence and the advice, so one that has failed goes first.
+  const auto hasFailed = [](const Report& saved) { return saved.verdict.status == Status::Failed; };
+  std::stable_partition(inputs.reports.begin(), inputs.reports.end(), hasFailed);
   const bool hasText = inputs.jobs.front().logs.texts > 0 || inputs.jobs.front().calls;
   Report ofLogs = judgeJobs(std::move(inputs.jobs), inputs.skipped, inputs.unread);
   if (inputs.reports.empty() || !inputs.unread.empty() || (hasText && ofLogs.verdict.status != Status::Untested)) {

@@ -120,6 +120,10 @@ bool looksLikeReport(std::string_view start) {
   return trim(start).starts_with('{') && (has("\"schema\":") || has("\"complete\":")) && has("\"findings\":");
 }
 
+bool holdsReportKeys(std::string_view start) {
+  return contains(start, "\"schema\":") && contains(start, "\"simulated\":") && contains(start, "\"findings\":");
+}
+
 Report parseReport(std::string_view text, const std::string& name) {
   return parseReport(text.empty() ? TextPieces{} : TextPieces{std::string(text)}, name);
 }

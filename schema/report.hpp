@@ -16,6 +16,8 @@ std::string jsonText(const Report& report);
 
 /// Tells from the start of a file whether it is a report.json.
 bool looksLikeReport(std::string_view start);
+/// Whether a report begins somewhere in the text, perhaps after other lines or with a launcher's label on each.
+bool holdsReportKeys(std::string_view start);
 /// Throws ErrorKind::Input if the text is damaged, is beyond a limit or has a newer schema.
 Report parseReport(std::string_view text, const std::string& name);
 /// Does the same, and frees each piece once it is read, so that a large report is never in memory twice.

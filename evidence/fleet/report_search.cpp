@@ -122,8 +122,10 @@ class ReportSearch {
     }
     if (content == Content::Report || (promise == Promise::Report && trim(start).starts_with('{')))
       return parse(source);
-    if (promise == Promise::Report)
-      unread.push_back({source.name, start.empty() ? "it is empty" : "it is not a report of ncclprobe's"});
+    if (content == Content::MixedReport) return unread.push_back({source.name, std::string(kMixedReport)});
+    // A probe that is killed leaves the file for its --json empty.
+    if (start.empty()) return unread.push_back({source.name, "it is empty"});
+    if (promise == Promise::Report) unread.push_back({source.name, "it is not a report of ncclprobe's"});
   }
 
   void readArchive(const ByteSource& archive) {

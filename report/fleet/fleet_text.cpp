@@ -12,15 +12,15 @@
 namespace ncclprobe::report {
 namespace {
 
-constexpr size_t kTableColumns = 80;
+constexpr size_t kColumnsBesideHost = 62;
 constexpr size_t kHostColumns = 18;
 constexpr size_t kAllRowsUpTo = 20;
 constexpr size_t kMostRows = 12;
 constexpr size_t kMostSharedRemarks = 4;
 
 /// Wraps the text after its lead. A word that is longer than a line, such as a list of hosts, is broken.
-std::string paragraph(std::string lead, std::string_view text, size_t mostLines) {
-  const size_t room = kTableColumns - lead.size();
+std::string wrapped(std::string lead, std::string_view text, size_t mostLines, size_t width) {
+  const size_t room = width - lead.size();
   const std::string safe = printable(text);
   std::string_view rest = safe;
   std::string lines;
@@ -44,11 +44,12 @@ std::string rateColumn(const std::optional<ComparedRate>& rate) {
 
 class FleetText {
  public:
-  FleetText(const Fleet& fleet, bool everything) : fleet_(fleet), everything_(everything) {}
+  FleetText(const Fleet& fleet, const Screen& screen) : fleet_(fleet), screen_(screen), everything_(screen.verbose) {}
 
   std::string text() {
-    if (fleet_.simulated) text_ += fmt::format("{}, and nothing below describes real hardware\n", kSimulatedLabel);
-    text_ += paragraph("", fleetHeadline(fleet_), 2) + "\n";
+    if (fleet_.simulated)
+      text_ += paragraph("", fmt::format("{}, and nothing below describes real hardware", kSimulatedLabel), 2);
+    text_ += screen_.paint(Ink::Bold, paragraph("", fleetHeadline(fleet_), 2)) + "\n";
     const size_t shown = rowsToShow();
     if (shown > 0) addTable(shown);
     for (Status status : {Status::Failed, Status::Degraded, Status::Untested, Status::Healthy}) {
@@ -74,6 +75,17 @@ class FleetText {
  private:
   [[nodiscard]] size_t limit(size_t most) const { return everything_ ? SIZE_MAX : most; }
 
+  /// `mostLines` holds at 80 columns, and a narrower screen gets twice as many.
+  [[nodiscard]] std::string paragraph(const std::string& lead, std::string_view text, size_t mostLines) const {
+    const bool more = screen_.width < Screen{}.width && mostLines != SIZE_MAX;
+    return wrapped(lead, text, more ? 2 * mostLines : mostLines, screen_.width);
+  }
+
+  /// A narrow screen loses the last two columns. The lines below the table still name stale and blamed hosts.
+  [[nodiscard]] std::string lastColumns(size_t hostWidth, const std::string& blamed, const std::string& age) const {
+    return hostWidth + kColumnsBesideHost > screen_.width ? "" : fmt::format(" {:>6} {:>9}", blamed, age);
+  }
+
   size_t rowsToShow() {
     const std::vector<HostRow>& rows = fleet_.hosts;
     if (rows.size() <= limit(kAllRowsUpTo)) return rows.size();
@@ -87,8 +99,8 @@ class FleetText {
     size_t width = 4;
     for (const HostRow& row : rows)
       width = std::max(width, std::min(printable(hostLabel(fleet_, row)).size(), kHostColumns));
-    text_ += fmt::format("{:<{}} {:<8} {:>10}  {:>10}  {:>10}  {:>6} {:>9}\n", "Host", width, "State", kRateTitles[0],
-                         kRateTitles[1], kRateTitles[2], "Blamed", "Age");
+    text_ += fmt::format("{:<{}} {:<8} {:>10}  {:>10}  {:>10} {}\n", "Host", width, "State", kRateTitles[0],
+                         kRateTitles[1], kRateTitles[2], lastColumns(width, "Blamed", "Age"));
     for (const HostRow& row : rows) addRow(row, width);
     const auto any = [&](Standing standing) {
       return std::ranges::any_of(rows, [&](const HostRow& row) { return row.has(standing); });
@@ -104,10 +116,12 @@ class FleetText {
     std::string label = printable(hostLabel(fleet_, row));
     if (label.size() > width) text_ += paragraph("", std::exchange(label, ""), limit(2));
     const std::string blamed = row.blamed == 0 ? "-" : fmt::format("{}/{}", row.blamed, row.runs);
-    text_ += fmt::format("{:<{}} {:<8} {} {} {} {:>6} {:>9}\n", label, width, stateWord(row.status),
-                         rateColumn(row.rates[RateKind::PeerCopy]), rateColumn(row.rates[RateKind::Card]),
-                         rateColumn(row.rates[RateKind::Allreduce]),
-                         blamed.size() > 6 ? std::to_string(row.blamed) : blamed, shortened(ageOf(fleet_, row), 9));
+    text_ += fmt::format(
+        "{:<{}} {} {} {} {}{}\n", label, width,
+        screen_.paint(inkOf(row.status), fmt::format("{:<8}", stateWord(row.status))),
+        rateColumn(row.rates[RateKind::PeerCopy]), rateColumn(row.rates[RateKind::Card]),
+        rateColumn(row.rates[RateKind::Allreduce]),
+        lastColumns(width, blamed.size() > 6 ? std::to_string(row.blamed) : blamed, shortened(ageOf(fleet_, row), 9)));
     if (!row.why.empty() && (row.status != Status::Healthy || everything_))
       text_ += paragraph("    ", row.why, limit(2));
     for (const std::string& remark : firstOf(row.remarks, limit(2))) text_ += paragraph("    ", remark, limit(2));
@@ -144,6 +158,7 @@ class FleetText {
   }
 
   const Fleet& fleet_;
+  Screen screen_;
   bool everything_;
   std::string text_;
   std::string_view lastLabel_;
@@ -152,6 +167,6 @@ class FleetText {
 
 }  // namespace
 
-std::string fleetText(const Fleet& fleet, bool everything) { return FleetText(fleet, everything).text(); }
+std::string fleetText(const Fleet& fleet, const Screen& screen) { return FleetText(fleet, screen).text(); }
 
 }  // namespace ncclprobe::report

@@ -4,12 +4,13 @@
 #include <string_view>
 
 #include "model/fleet.hpp"
+#include "report/screen.hpp"
 
 namespace ncclprobe::report {
 
-/// Gives the table for a terminal of 80 columns. Unless `everything` is set, it stays short for any number of hosts.
+/// Gives the table for this screen. Unless that is verbose, it stays short for any number of hosts.
 /// Only the list to exclude is never cut or wrapped.
-std::string fleetText(const Fleet& fleet, bool everything);
+std::string fleetText(const Fleet& fleet, const Screen& screen);
 
 /// Gives one row for each host, under a row of names. No cell starts like a spreadsheet's formula.
 std::string fleetCsv(const Fleet& fleet);

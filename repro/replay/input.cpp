@@ -6,6 +6,7 @@
 
 #include "base/files.hpp"
 #include "base/text.hpp"
+#include "evidence/content.hpp"
 #include "evidence/recording.hpp"
 #include "repro/replay/source.hpp"
 #include "schema/script.hpp"
@@ -21,7 +22,10 @@ ReplaySource readSource(const std::filesystem::path& path) {
     if (is_directory(path)) return sourceOf(evidence::readRecordings({path.string()}));
     if (!is_regular_file(path)) throw Error(ErrorKind::Input, "there is no such folder or file");
     if (file_size(path) > kLargestScript) throw Error(ErrorKind::Input, "it is too large to be a script");
-    return {parseScript(readRegularFile(path, kLargestScript))};
+    const std::string text = readRegularFile(path, kLargestScript);
+    if (evidence::contentOf(text.substr(0, 64)) == evidence::Content::Gzip)
+      throw Error(ErrorKind::Input, "it is compressed; unpack it, and name the evidence/script.json of a bundle");
+    return {parseScript(text)};
   } catch (const std::exception& error) {
     throw Error(ErrorKind::Input, fmt::format("cannot replay {}: {}", path.string(), error.what()));
   }

@@ -8,7 +8,7 @@ import os
 import shutil
 
 from .fleets import FleetTest, of_host, save, stamp
-from .harness import DATA
+from .harness import DATA, PROBE
 from .reports import BUNDLE, pack
 
 RELEASED = DATA / "released" / "0.1.0"
@@ -244,6 +244,19 @@ class Reading(FleetTest):
         self.assertIn(f"{folder}/newer/report.json: it has schema 99", run.stderr)
         self.assertIn("8 files could not be used", run.stdout)
 
+    def test_the_output_of_json_is_named_if_it_is_empty_or_mixed_with_other_text(self):
+        folder, text = self.folder_of(self.healthy("good")), json.dumps(self.failed("bad"), indent=1, sort_keys=True)
+        saved = {
+            "empty.json": "",
+            "merged.json": "preflight  ok\n" + text,
+            "labelled.json": "".join(f"0: {line}\n" for line in text.splitlines()),
+        }
+        for name, content in saved.items():
+            (folder / name).write_text(content)
+        self.assertCountEqual(
+            [one["path"] for one in self.fleet(folder)["unread"]], [f"{folder}/{name}" for name in saved]
+        )
+
     def test_no_report_is_untested(self):
         run = self.ncclprobe("fleet", self.new_folder())
         self.assertEqual((run.code, run.stdout), (3, ""))
@@ -280,7 +293,11 @@ class Reading(FleetTest):
         run = self.ncclprobe("analyze", folder)
         self.assertEqual(run.code, 2)
         self.assertIn("ncclprobe fleet", run.stderr)
-        self.assertNotIn("ncclprobe fleet", self.ncclprobe("analyze", folder / "run1").stderr)
+        self.assertIn(f"From      {folder}/run1/report.json", run.stdout)
+        one = self.ncclprobe("analyze", folder / "run1")
+        self.assertNotRegex(one.output, "ncclprobe fleet|  From ")
+        named = self.ncclprobe("analyze", "--json", folder / "run0", folder / "run1")
+        self.assertEqual(json.loads(named.stdout)["ranks"][0]["host"], "b")
 
 
 class Output(FleetTest):
@@ -289,12 +306,18 @@ class Output(FleetTest):
         reports += [self.failed(f"gpu{index}") for index in (*range(100, 130), 135)]
         reports += [self.failed("a-very-long-name-" * 6 + ".example.com")]
         folder = self.folder_of(*reports)
-        *lines, exclude = self.ncclprobe("fleet", folder).stdout.splitlines()
+        *lines, exclude = self.start([PROBE, "fleet", folder], {"COLUMNS": ""}).finish().stdout.splitlines()
         self.assertLess(len(lines), 60)
         self.assertEqual([line for line in lines if len(line) > 80], [])
         self.assertEqual(lines[0], "132 hosts in 132 reports: 32 failed, 100 healthy")
         self.assertEqual(exclude, f"Exclude  --exclude={'a-very-long-name-' * 6},gpu[100-129,135]")
         self.assertIn("gpu099 healthy", self.text(folder, "--all"))
+
+    def test_the_table_fits_a_narrow_screen(self):
+        folder = self.folder_of(self.healthy("gpu001"), self.failed("gpu002"))
+        text = self.start([PROBE, "fleet", folder], {"COLUMNS": "60"}).finish().stdout
+        self.assertRegex(text, r"gpu002 FAILED")
+        self.assertEqual([line for line in text.splitlines() if len(line) > 60], [])
 
     def test_host_names_stay_text(self):
         names = ["=1+1", "@SUM(A1)", "-2", "+3", 'a,"b"', "x;=1", "esc\x1b[2J\nnext", "n[1-9]"]

@@ -104,6 +104,11 @@ Candidates ncclError(const LogFacts& logs) {
   }
   if (!has(logs, "nccl-line"))
     finding.fix = "run the job again with NCCL_DEBUG=INFO, and analyze the output of all ranks";
+  if (line == find(logs, "own-verdict")) {
+    finding.title = "ncclprobe itself reported a failure in this log";
+    finding.fix = "follow the verdict at that line, or give analyze the report that it names";
+    finding.settle.clear();
+  }
   if (!failed && (unknown || line == find(logs, "diag-note"))) {
     const bool finished = logs.timeline.finish || has(logs, "closed") || has(logs, "test-passed");
     finding.severity = finished ? Severity::Info : Severity::Warning;

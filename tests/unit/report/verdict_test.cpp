@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "base/text.hpp"
+#include "knowledge/causes.hpp"
+#include "report/progress_display.hpp"
 #include "report/report_files.hpp"
 #include "report/small_report.hpp"
 
@@ -47,6 +49,25 @@ TEST(VerdictText, ShowsASecondErrorWithItsFixAndNamesAllThatIsLeftOut) {
   EXPECT_LE(std::ranges::count(crowded, '\n'), 24) << crowded;
   EXPECT_TRUE(contains(crowded, "--verbose has more: w")) << crowded;
   EXPECT_TRUE(contains(verdictText(report, "", {.verbose = true}), "title of w40"));
+}
+
+TEST(VerdictText, CutsNoFixShortEvenOnANarrowScreen) {
+  for (const knowledge::Cause& cause : knowledge::kCauses) {
+    Report report{.verdict = {.status = Status::Failed, .findings = {findingCalled("a", Severity::Error)}}};
+    report.verdict.findings[0].fix = std::string(cause.fix) + " END";
+    EXPECT_TRUE(contains(verdictText(report, "", {.width = 40}), "END")) << cause.id;
+  }
+}
+
+TEST(Progress, WithdrawsASuspectUnlessItWasOnlyWidenedToItsHost) {
+  testing::internal::CaptureStdout();
+  ProgressDisplay display(stdout, {});
+  for (const Culprit& culprit : {Culprit{CulpritKind::Gpu, {3}, {"a"}}, Culprit{CulpritKind::Gpu, {0}, {"a"}},
+                                 Culprit{CulpritKind::Host, {}, {"a"}}})
+    display.searchImproved({.search = SearchResult{.culprits = {culprit}}});
+  const std::string text = testing::internal::GetCapturedStdout();
+  EXPECT_TRUE(contains(text, "withdrawn: further runs do not single out rank 3")) << text;
+  EXPECT_FALSE(contains(text, "single out rank 0")) << text;
 }
 
 TEST(VerdictText, ShortensTheLongPathOfAQuotedLine) {

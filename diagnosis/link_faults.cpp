@@ -59,7 +59,7 @@ class HostLinks {
       for (const LinkResult* link : links) names.push_back(fmt::format("{}->{}", link->link[0], link->link[1]));
       faults.push_back(faultOf(links, (names.size() == 1 ? "on link " : "on links ") + describeList(names)));
       faults.back().proven = confirmed(*links.front());
-      faults.back().isolated = 4 * rest.size() <= tested_ &&
+      faults.back().isolated = (rest.size() == 1 || 4 * rest.size() <= tested_) &&
                                std::ranges::all_of(links, [&](const LinkResult* link) { return likeLinkPasses(link); });
     }
   }

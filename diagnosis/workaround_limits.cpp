@@ -48,7 +48,7 @@ std::string describeCost(const Evidence& evidence, const Trial& troubled, const 
   const double after = bestRateWith(evidence, troubled, workaround.change);
   if (before > 0 && after > 0 && ranksSharingGpus(evidence.ranks).empty())
     return fmt::format("{} {}", describeRatio(after / before),
-                       againstRest ? "leaving the faulty part out" : "without it");
+                       againstRest ? "leaving the faulty part out" : "with your own settings");
   const Trial cured{.transports = workaround.transports};
   if (cured.uses("NET/Socket") && !troubled.uses("NET/Socket")) return "cost unknown, but sockets are far slower";
   if (cured.uses("SHM/") && !troubled.uses("SHM/") && troubled.uses("P2P/"))
@@ -73,10 +73,12 @@ std::string otherCollectivesCaveat(const Evidence& evidence, const Trial& troubl
                      troubled.outcome == Outcome::Corrupt ? "give wrong data" : "fail");
 }
 
-std::string describePart(const Culprit& culprit) {
+/// A setting that changes the transport may no longer use the link between two parts, so then it names the parts.
+std::string describePart(const Culprit& culprit, bool asLink) {
   if (!culprit.links.empty())
-    return fmt::format("the link between ranks {} and {}", culprit.links[0][0], culprit.links[0][1]);
-  if (culprit.kind == CulpritKind::HostPair) return "the path between " + describeList(culprit.hosts);
+    return fmt::format("{}ranks {} and {}", asLink ? "the link between " : "", culprit.links[0][0],
+                       culprit.links[0][1]);
+  if (culprit.kind == CulpritKind::HostPair && asLink) return "the path between " + describeList(culprit.hosts);
   return culprit.kind == CulpritKind::Host || culprit.ranks.empty() ? describeList(culprit.hosts)
                                                                     : describeRanks(culprit.ranks);
 }
@@ -107,7 +109,7 @@ void addLimits(const Evidence& evidence, Workaround& workaround) {
 
   std::vector<std::string> parts;
   for (const Culprit& culprit : evidence.search ? evidence.search->culprits : std::vector<Culprit>{}) {
-    if (culprit.named() && culprit.usual_busbw == 0) parts.push_back(describePart(culprit));
+    if (culprit.named() && culprit.usual_busbw == 0) parts.push_back(describePart(culprit, reroutes));
   }
   if (parts.empty()) return;
   if (!reroutes) {

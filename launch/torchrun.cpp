@@ -57,7 +57,10 @@ std::string whereTorchrun(const Layout& layout) {
 }
 
 std::string torchrunWithout(const Words& /*out*/, const Layout& rest) {
-  return fmt::format("torchrun --nnodes {} ...  # on the other hosts", rest.hosts.size());
+  return fmt::format(
+      "torchrun --nnodes {} ...  # on the other hosts; the master or rendezvous address must be one of them, and "
+      "--node-rank must have no gaps",
+      rest.hosts.size());
 }
 
 /// torchrun ends with a traceback of its own, and then with the oldest message in its workers' error files.

@@ -55,6 +55,16 @@ bool hasAnEndOut(const Evidence& evidence, const Finding& finding, const std::se
   return std::ranges::any_of(ends, isOut);
 }
 
+/// Gives GPUs without which no bad link is left, if they are at most a quarter of the job's.
+std::optional<std::set<int>> fewEndsOf(const Evidence& evidence, const std::vector<Link>& links) {
+  std::set<int> ends;
+  for (const Link& link : links) {
+    if (!ends.contains(link[0])) ends.insert(link[1]);
+  }
+  if (ends.empty() || 4 * ends.size() > evidence.ranks.size()) return std::nullopt;
+  return ends;
+}
+
 /// Some faults are found without a search, such as a GPU that cannot be opened or whose peer copies fail.
 void addOtherFaults(const Report& report, std::set<int>& out) {
   for (const Finding& finding : report.verdict.findings) {
@@ -64,6 +74,8 @@ void addOtherFaults(const Report& report, std::set<int>& out) {
     addRanksOn(report.evidence, hosts, onThem);
     if (finding.scope == Scope::Gpu && !finding.ranks.empty())
       std::erase_if(onThem, [&](int rank) { return std::ranges::count(finding.ranks, rank) == 0; });
+    if (finding.scope == Scope::Link && ranksByHost(report.evidence.ranks).size() == 1)
+      onThem = fewEndsOf(report.evidence, finding.links).value_or(onThem);
     out.merge(onThem);
   }
 }
@@ -71,9 +83,13 @@ void addOtherFaults(const Report& report, std::set<int>& out) {
 /// `without` are the ranks that the run did without, which can be fewer than those to leave out.
 std::string describePass(const Evidence& evidence, const Remainder& rest, const std::set<int>& without,
                          const std::set<int>& out) {
-  if (without != out)
-    return fmt::format("it passed without {}; this smaller job was not run",
-                       describeRanks({without.begin(), without.end()}));
+  if (without != out) {
+    const std::vector<int> ranks(without.begin(), without.end());
+    std::set<int> onTheirHosts;
+    addRanksOn(evidence, evidence.hostsOf(ranks), onTheirHosts);
+    return fmt::format("the job passed without {}; leaving out more than that was not tried",
+                       onTheirHosts == without ? describeList(evidence.hostsOf(ranks)) : describeRanks(ranks));
+  }
   if (rest.workaround)
     return fmt::format("the rest then passed {}; cost in speed unknown", counted(rest.workaround->passes, "run"));
   return "the rest passed" + diagnosis::atItsRate(evidence, rest.trial);

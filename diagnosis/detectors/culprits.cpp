@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "diagnosis/detector.hpp"
+#include "diagnosis/detectors/host/tested_host.hpp"
 #include "diagnosis/failure.hpp"
 #include "diagnosis/link_faults.hpp"
 #include "model/wording.hpp"
@@ -44,7 +45,26 @@ std::optional<std::string> describePassingRest(const Evidence& evidence) {
 
 std::string nameOfCulprit(const Culprit& culprit) {
   if (culprit.kind == CulpritKind::Host) return culprit.hosts.front();
-  return culprit.kind == CulpritKind::Gpu ? describeRanks(culprit.ranks) : "these";
+  if (culprit.kind == CulpritKind::Gpu) return describeRanks(culprit.ranks);
+  return culprit.kind == CulpritKind::Group ? "this group" : "this pair";
+}
+
+/// Gives the first failure of a group with the culprit, if every such failure was the death of a worker.
+const Incident* onlyCrash(const Evidence& evidence, const Culprit& culprit) {
+  const Incident* crash = nullptr;
+  for (const Trial& trial : evidence.trials) {
+    if (!trial.incident || !takesPart(culprit, evidence.ranks, trial.spec.ranks)) continue;
+    if (trial.outcome != Outcome::Crash) return nullptr;
+    if (crash == nullptr) crash = &*trial.incident;
+  }
+  return crash;
+}
+
+std::string repairOfSlowPart(const Culprit& culprit) {
+  if (culprit.kind == CulpritKind::Gpu) return "check that GPU's PCIe width, NVLinks, clocks and network card";
+  if (culprit.kind == CulpritKind::Host) return {};
+  return culprit.hosts.size() == 1 ? "check the NVLinks and PCIe switches between these GPUs"
+                                   : "check the cables, switch ports and routes between these hosts";
 }
 
 /// The setting that cures the failure shows which path of the culprit is bad. It gives nothing where the cause's own
@@ -52,7 +72,12 @@ std::string nameOfCulprit(const Culprit& culprit) {
 std::string repairOf(const Evidence& evidence, const Culprit& culprit) {
   if (culprit.confidence != Confidence::Proven)
     return "this is not proven, so replace nothing yet: run again with more GPUs or hosts, or a larger --budget";
-  if (culprit.usual_busbw > 0 || culprit.hosts.size() != 1) return {};
+  if (culprit.usual_busbw > 0) return repairOfSlowPart(culprit);
+  if (onlyCrash(evidence, culprit) != nullptr) {
+    return "software can cause a crash too, so replace nothing unless dmesg has Xid lines for it; otherwise, send "
+           "this report with the crashed worker's log";
+  }
+  if (culprit.hosts.size() != 1) return {};
   const std::string& host = culprit.hosts.front();
   if (curedAs(evidence, "ib-transport-broken") != nullptr) {
     return fmt::format(
@@ -60,6 +85,7 @@ std::string repairOf(const Evidence& evidence, const Culprit& culprit) {
         "(ibstat, dmesg)",
         host);
   }
+  if (std::string repair = peerCopyRepair(evidence, culprit); !repair.empty()) return repair;
   if (culprit.kind == CulpritKind::Gpu)
     return "look for that GPU's Xid lines in dmesg; then reset, reseat or replace it";
   return culprit.kind == CulpritKind::Host
@@ -90,7 +116,19 @@ Candidate blameCulprit(const Evidence& evidence, const Culprit& culprit) {
         fmt::format("with {}, {}; with another {} instead, {} (the odds of that by luck are under {:.1f}%)", who,
                     describeFailures(culprit.with), culprit.ranks.empty() && culprit.links.empty() ? "host" : "GPU",
                     describeFailures({culprit.without.runs, 0}), 100 * culprit.luck + 0.05));
+  } else if (failure != nullptr) {  // The search ended before the proof began.
+    const auto groups = [&](bool with) {
+      return countRuns(evidence, failure->outcome, [&](const Trial& trial) {
+        return trial.spec.purpose == Purpose::Subset && takesPart(culprit, evidence.ranks, trial.spec.ranks) == with;
+      });
+    };
+    if (const Tally with = groups(true), without = groups(false); with.runs > 0 && without.runs > 0) {
+      finding.evidence.push_back(fmt::format("in smaller groups with {}, {}; without it, {}", who,
+                                             describeFailures(with), describeFailures(without)));
+    }
   }
+  if (const Incident* crash = slow ? nullptr : onlyCrash(evidence, culprit); crash != nullptr && !crash->groups.empty())
+    finding.evidence.push_back(describe(crash->groups.front()));
   if (culprit.transport_changed)
     finding.evidence.emplace_back("but the groups that passed used other transports, so they do not settle it");
   if (culprit.partners > 0) {
@@ -102,7 +140,9 @@ Candidate blameCulprit(const Evidence& evidence, const Culprit& culprit) {
   if (slow) return finding;
   if (culprit.fewest_ranks > 2)
     finding.evidence.push_back(fmt::format("no group of fewer than {} ranks was seen to fail", culprit.fewest_ranks));
-  for (std::string& line : describeFailureAndCure(evidence)) finding.evidence.push_back(std::move(line));
+  for (std::string& line : describeFailureAndCure(evidence)) {
+    if (std::ranges::count(finding.evidence, line) == 0) finding.evidence.push_back(std::move(line));
+  }
   return finding;
 }
 

@@ -282,9 +282,12 @@ bool onlyItsGpusHaveAcs(const LinkFault& fault, const TestedHost& tested) {
 
 /// Whether ACS or the IOMMU could be behind the fault. A hang or an error points there only if one of them is seen.
 bool pointsToPcie(const LinkFault& fault, const TestedHost& tested) {
-  if (fault.only_nvlink || !fault.proven || (fault.isolated && !onlyItsGpusHaveAcs(fault, tested))) return false;
+  if (fault.only_nvlink || !fault.proven) return false;
+  const bool obstacle = obstaclesAbove(tested.host, gpuAddresses(tested)).found();
+  // With two GPUs, only the way back works, and that does not outweigh an obstacle that was seen.
+  if (fault.isolated && !onlyItsGpusHaveAcs(fault, tested) && !(fault.tested == 2 && obstacle)) return false;
   if (fault.kind == Outcome::Slow) return fault.affectsNccl();
-  return fault.kind == Outcome::Corrupt || obstaclesAbove(tested.host, gpuAddresses(tested)).found();
+  return fault.kind == Outcome::Corrupt || obstacle;
 }
 
 }  // namespace
@@ -307,6 +310,21 @@ MaybeCandidate peerSymptom(const Evidence& evidence) {
   if (broken || curedAs(evidence, "p2p-transport-broken") == nullptr || transportWorksWithoutCulprits(evidence))
     return {};
   return Candidate{.id = "p2p-transport-broken"_cause};
+}
+
+std::string peerCopyRepair(const Evidence& evidence, const Culprit& culprit) {
+  const auto within = [&](const LinkResult* result) {
+    if (culprit.kind == CulpritKind::Gpu) return std::ranges::count(result->link, culprit.ranks.front()) > 0;
+    return culprit.kind == CulpritKind::Host || std::ranges::count(culprit.links, result->link) > 0;
+  };
+  for (const LinkFault& fault : linkFaults(evidence)) {
+    if (fault.host != culprit.hosts.front() || !isFailure(fault.kind) || !fault.affectsNccl() ||
+        std::ranges::none_of(fault.links, within))
+      continue;
+    const std::string fix = fixFor(evidence, fault);
+    return fix.empty() ? std::string("p2p-broken"_cause->fix) : fix;
+  }
+  return {};
 }
 
 Detectors peerDetectors() {

@@ -28,6 +28,8 @@ Candidates endedEarly(const Evidence& evidence) {
     finding.fix = "see whether it started (" + evidence.plan->launcher.lists_members +
                   "), and read its output; if it is only slow, raise --join-timeout";
   }
+  if (evidence.burn_in && evidence.burn_in->cycles > 0)
+    finding.evidence.push_back(fmt::format("the burn-in had finished {}", counted(evidence.burn_in->cycles, "cycle")));
   for (const RankGroup& group : end->last_steps) finding.evidence.push_back(describe(group));
   return {finding};
 }

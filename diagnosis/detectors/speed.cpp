@@ -182,9 +182,20 @@ Candidates speedNotJudged(const Evidence& evidence) {
                         ? "the sizes are too small to fill the links"
                     : evidence.plan->allow_busy ? "other jobs may be using the GPUs"
                                                 : "no rating applies to this run";
-  return {note(compared ? fmt::format("speed was only compared between {}", cluster ? "hosts" : "GPUs")
+  return {note(compared ? fmt::format("the {} were compared with each other, but not with an expected speed",
+                                      cluster ? "hosts" : "GPUs")
                         : fmt::format("the speed of {} was not judged", cluster ? "the network" : "NCCL"),
                {why})};
+}
+
+/// Groups are compared by their best runs, so only the range of a burn-in shows a part that is slow now and then.
+Candidates speedUnsteady(const Evidence& evidence) {
+  if (!evidence.burn_in || !speedMeansSomething(evidence) || evidence.ranks.size() < 2) return {};
+  const double lowest = evidence.ownBusbw().value_or(0);
+  const double best = evidence.burn_in->best_busbw.value_or(0);
+  if (lowest <= 0 || 2 * lowest >= best) return {};
+  return {note(fmt::format("the slowest cycle of the burn-in ran at {}, {:.0f}% of the fastest", formatRate(lowest),
+                           100 * lowest / best))};
 }
 
 Candidates belowFloor(const Evidence& evidence) {
@@ -221,11 +232,8 @@ Candidates slowTransport(const Evidence& evidence) {
 }  // namespace
 
 Detectors speedDetectors() {
-  return {{"slower-than-rated", belowRating},
-          {"slower-than-peers", slowGroups},
-          {"speed-not-judged", speedNotJudged},
-          {"busbw-low", belowFloor},
-          {"slow-transport", slowTransport}};
+  return {{"slower-than-rated", belowRating}, {"slower-than-peers", slowGroups}, {"speed-not-judged", speedNotJudged},
+          {"speed-unsteady", speedUnsteady},  {"busbw-low", belowFloor},         {"slow-transport", slowTransport}};
 }
 
 }  // namespace ncclprobe::diagnosis

@@ -269,7 +269,9 @@ class Stalls(AnalyzeTest):
             self.assertNotRegex(json.dumps(report["findings"]), "BIOS|ACS|p2p-broken")
 
     def test_a_first_collective_over_p2p_keeps_its_suspects(self):
-        self.assert_leads(self.analyze(text=self.P2P + self.FIRST), "p2p-broken", confidence="suspect")
+        report = self.analyze(text=self.P2P + self.FIRST)
+        self.assert_leads(report, "p2p-broken", confidence="suspect")
+        self.assertNotRegex(json.dumps(report["findings"]), "turn ACS off|IOMMU off")
 
     def test_an_unknown_warning_on_one_host_is_no_network_hang(self):
         text = info("comm 0x1 rank 0 nranks 2 - Init START") + warn("something new")

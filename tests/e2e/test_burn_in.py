@@ -21,6 +21,7 @@ class BurnIn(ProbeTest):
         self.assertGreaterEqual(run.report["burn_in"]["seconds"], 3)
         self.assertEqual((run.report["plan"]["duration"], run.report["plan"]["budget"]), (3, 303))
         self.assertIn("The burn-in has run", run.stdout)
+        self.assertNotIn("speed-unsteady", run.ids)
         self.assertIn("The burn-in has run", (run.folder / "out" / "report.html").read_text())
 
     def test_it_stays_small_and_ctrl_c_keeps_the_worst_of_each_figure(self):
@@ -33,6 +34,8 @@ class BurnIn(ProbeTest):
         self.assertIn(len(rates) + burn_in["runs_left_out"] - burn_in["cycles"], (0, 1))
         self.assertLess(10 * min(rates), burn_in["best_busbw"])
         self.assertLess(10 * report["measurements"][-1]["busbw"], burn_in["best_busbw"])
+        self.assertIn("speed-unsteady", run.ids)
+        self.assertIn(f"had finished {burn_in['cycles']} cycles", run.stdout)
         self.assertLess(len(run.output.splitlines()), 25, run.output)
 
     def test_a_slow_cycle_below_the_floor_degrades_it(self):

@@ -56,7 +56,7 @@ class Actions(ProbeTest):
         run = self.simulate("corrupt,rank=1,stage=collective;corrupt,rank=3,stage=p2p", *FEW_SIZES)
         rows = rows_of(run.stdout)
         self.assertTrue(rows["Run now"][0].endswith("export CUDA_VISIBLE_DEVICES=0,2"), run.output)
-        self.assertIn("was not run", rows["Run now"][1])
+        self.assertIn("leaving out more than that was not tried", rows["Run now"][1])
         self.assertNotIn("But", rows)
 
     def test_a_bad_gpu_is_taken_from_the_users_own_list(self):
@@ -79,10 +79,42 @@ class Actions(ProbeTest):
         self.assertIn("between these GPUs", one.finding["fix"])
         self.assertIn("BIOS", self.simulate("corrupt,transport=p2p", *FEW_SIZES).finding["fix"])
 
+    def test_a_host_with_one_bad_link_gets_the_one_repair_of_that_link(self):
+        run = self.ncclprobe(
+            "-g", "8", "--simulate", "hosts=4;corrupt,link=4-5,transport=p2p", *FEW_SIZES, "--out", "out"
+        )
+        self.assert_verdict(run, "failed", "host-at-fault")
+        self.assertIn("between these GPUs", run.finding["fix"])
+        self.assertEqual(run.stdout.count(" Fix "), 1, run.stdout)
+
+    def test_a_crash_alone_replaces_no_gpu(self):
+        run = self.simulate("crash,rank=2,stage=collective", *FEW_SIZES)
+        self.assert_verdict(run, "failed", "gpu-at-fault")
+        self.assertIn("replace nothing unless", run.finding["fix"])
+        self.assertIn("signal 11", " ".join(rows_of(run.stdout)["Why"]))
+
     def test_wrong_data_on_a_link_that_the_ring_passes_by_is_a_failure(self):
         run = self.simulate("corrupt,link=0-2,transport=p2p", *FEW_SIZES)
         self.assertEqual(run.report["stages"]["collective"], "pass")
         self.assert_verdict(run, "failed", "p2p-broken")
+        self.assertIn("export CUDA_VISIBLE_DEVICES=0,1,3 (not tried)", " ".join(rows_of(run.stdout)["Run now"]))
+
+    def test_a_saved_log_of_a_failed_probe_is_never_healthy(self):
+        run = self.simulate("corrupt,rank=3,stage=collective", *FEW_SIZES, "--json")
+        (run.folder / "mixed.json").write_text(run.stderr + run.stdout)
+        mixed = self.ncclprobe("analyze", run.folder / "mixed.json")
+        self.assertEqual(mixed.code, 3, mixed.output)
+        self.assertIn("a report is mixed with other text", mixed.stderr)
+
+        log = run.folder / "slurm-7.out"
+        verdict = run.stderr.replace("(simulated, ", "(")
+        log.write_text("a:7:7 [0] NCCL INFO Connected all rings\n" + verdict)
+        again = self.ncclprobe("analyze", log)
+        self.assertEqual(again.code, 2, again.output)
+        self.assertIn("ncclprobe itself reported a failure", again.stdout)
+        # A job that went on under the workaround has not failed.
+        log.write_text(verdict + "".join(f"step {step} loss 0.{99 - step}\n" for step in range(50)))
+        self.assertEqual(self.ncclprobe("analyze", log).code, 0)
 
     def test_a_failure_that_was_not_searched_is_not_sent_to_a_vendor(self):
         run = self.simulate("corrupt,stage=collective", "--no-bisect", ranks=2)

@@ -72,6 +72,8 @@ Obstacles obstaclesAbove(const HostFacts& host, const std::vector<std::string>& 
 
 /// Returns the finding about peer traffic that ACS or the IOMMU could explain, if there is one.
 MaybeCandidate peerSymptom(const Evidence& evidence);
+/// Gives the repair for the failed peer copies within a culprit of one host, or nothing if NCCL uses none such.
+std::string peerCopyRepair(const Evidence& evidence, const Culprit& culprit);
 
 /// Lists the distinct GPUs of the host's ranks that are in its PCI tree.
 std::vector<std::string> gpuAddresses(const TestedHost& tested);

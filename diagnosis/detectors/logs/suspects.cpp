@@ -27,6 +27,7 @@ struct Suspicion {
   std::optional<CauseId> explains;
   Yields yields = Yields::ToAnyFault;
   bool blames_calls = false;  ///< It is ruled out where the job's calls are known to be right.
+  const char* fix = "";       ///< A stall alone is no reason for the cause's own fix, if that changes the machine.
 };
 
 /// Lost peer copies stop the first collective on one host. Something in the log must point to P2P, too.
@@ -89,6 +90,12 @@ const std::vector<Suspicion>& suspicions() {
   constexpr auto kNic = "ACS or the IOMMU may block traffic between a GPU and a network card";
   constexpr auto kInterface = "NCCL may have chosen an interface that its peers cannot reach";
   constexpr auto kFirewall = "a firewall or a missing route may block NCCL's connections";
+  constexpr auto kTestP2p =
+      "a hang alone does not show this, so leave the BIOS and the driver alone until ncclprobe has verified the peer "
+      "copies; meanwhile, see whether the job runs with NCCL_P2P_DISABLE=1";
+  constexpr auto kTestGdr =
+      "a hang alone does not show this, so leave the BIOS alone until ncclprobe has tested the network cards; "
+      "meanwhile, see whether the job runs with NCCL_NET_GDR_LEVEL=LOC";
   // clang-format off
   static const std::vector<Suspicion> kSuspicions{
       // The job stalls in a collective.
@@ -100,15 +107,15 @@ const std::vector<Suspicion>& suspicions() {
       {"ib-transport-broken", Low, "the fabric may lose traffic", {}, InCollective,
        [](L logs) { return anyValueHas(logs, Trait::Network, "IB") && spansHosts(logs); }},
       {.cause = "p2p-broken", .odds = High, .title = "the job may hang because peer copies do not arrive",
-       .stalls = InCollective, .when = p2pMayBeLost, .quotes = p2pLine},
+       .stalls = InCollective, .when = p2pMayBeLost, .quotes = p2pLine, .fix = kTestP2p},
       {.cause = "acs-iommu", .odds = Fair, .title = kAcs, .stalls = InCollective, .when = p2pMayBeLost,
-       .quotes = acsLine, .explains = "p2p-broken"_cause},
+       .quotes = acsLine, .explains = "p2p-broken"_cause, .fix = kTestP2p},
       {.cause = "p2p-driver", .odds = Fair, .title = kGeForce, .stalls = InCollective,
        .when = [](L logs) { return hasGeForce(logs) && p2pMayBeLost(logs); }, .high_when = hasDriver545,
-       .explains = "p2p-broken"_cause},
+       .explains = "p2p-broken"_cause, .fix = kTestP2p},
       {.cause = "acs-iommu-nic", .odds = High, .title = kNic, .stalls = InCollective,
        .when = [](L logs) { return has(logs, "acs-on") && nicWasUsedDirectly(logs) && !movedData(logs); },
-       .quotes = acsLine},
+       .quotes = acsLine, .fix = kTestGdr},
       // The job stalls in init.
       {"firewall", Fair, kFirewall, {}, InInit, initMayWait},
       {.cause = "rank-absent", .odds = Fair, .title = kAbsent, .stalls = InInit, .when = initMayWait,
@@ -202,6 +209,7 @@ Candidates suspectOf(const Suspicion& row, const Evidence& evidence) {
   candidate.place = 1 + static_cast<int>(&row - suspicions().data());
   candidate.explains = row.explains;
   candidate.yields = row.yields;
+  candidate.fix = row.fix;
   addEnds(candidate, logs, row.signs);
   return row.quotes == nullptr ? found : quoting(found, row.quotes(logs));
 }

@@ -46,7 +46,8 @@ TEST(Actions, ANodeIsCordonedOnlyForAFaultThatMayDrainIt) {
 
 TEST(Actions, AllProvenFaultsAreLeftOutAndTheResultSaysWhatWasRun) {
   Report report = jobWithBadGpu(4, "srun");
-  EXPECT_EQ(makeActions(report).at(0).result, "it passed without rank 2; this smaller job was not run");
+  EXPECT_EQ(makeActions(report).at(0).result,
+            "the job passed without rank 2; leaving out more than that was not tried");
   report.verdict.findings = {{.id = "link-at-fault",
                               .confidence = Confidence::Proven,
                               .scope = Scope::Link,

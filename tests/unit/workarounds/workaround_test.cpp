@@ -147,7 +147,7 @@ TEST(Workaround, TheCostIsMeasuredWhereARunWithoutItFinished) {
   const Evidence job = searched(failedJob(2, 2), [&](const RankFacts& rank, const TrialSpec& spec) {
     return hangsUnless(has(rank, "NCCL_IB_DISABLE") || (spec.change.empty() && ++runs == 2));
   });
-  EXPECT_EQ(adviceOf(job).cost, "75% slower than without it");
+  EXPECT_EQ(adviceOf(job).cost, "75% slower than with your own settings");
 }
 
 TEST(Workaround, TwoFaultsThatEachNeedASettingGetBoth) {

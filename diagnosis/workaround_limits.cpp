@@ -79,8 +79,7 @@ std::string describePart(const Culprit& culprit, bool asLink) {
     return fmt::format("{}ranks {} and {}", asLink ? "the link between " : "", culprit.links[0][0],
                        culprit.links[0][1]);
   if (culprit.kind == CulpritKind::HostPair && asLink) return "the path between " + describeList(culprit.hosts);
-  return culprit.kind == CulpritKind::Host || culprit.ranks.empty() ? describeList(culprit.hosts)
-                                                                    : describeRanks(culprit.ranks);
+  return culprit.kind == CulpritKind::Host ? describeList(culprit.hosts) : describeMembers(culprit);
 }
 
 }  // namespace

@@ -10,15 +10,21 @@ namespace {
 constexpr size_t kMostFoundFindings = 1024;
 constexpr size_t kMostFilesBesideReport = 32;
 
-int gravityOf(const Report& report) {
-  return report.verdict.status == Status::Failed ? 4 : static_cast<int>(report.verdict.status);
-}
-
 }  // namespace
 
 bool isReportName(const std::filesystem::path& path) {
   const std::string name = path.filename().string();
   return name == "report.json" || (name.starts_with("host-") && name.ends_with(".json"));
+}
+
+std::optional<TextPieces> reportText(const ByteSource& source) {
+  TextPieces pieces;
+  size_t bytes = 0;
+  for (std::string_view piece = source.next(); !piece.empty(); piece = source.next()) {
+    if ((bytes += piece.size()) > kMostReportBytes) return std::nullopt;
+    pieces.emplace_back(piece);
+  }
+  return pieces;
 }
 
 void ReportFiles::add(const std::filesystem::path& folder, const Report& report) {
@@ -42,7 +48,7 @@ void FoundReports::add(const std::string& name, Report report) {
     gravest_ = std::move(report);
     return;
   }
-  if (gravityOf(report) > gravityOf(*gravest_)) std::swap(report, *gravest_);
+  if (gravityOf(report.verdict.status) > gravityOf(gravest_->verdict.status)) std::swap(report, *gravest_);
   Report rest{.simulated = report.simulated, .complete = report.complete, .redacted = report.redacted};
   rest.verdict.status = report.verdict.status;
   for (Finding& finding : report.verdict.findings) {

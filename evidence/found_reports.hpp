@@ -6,12 +6,18 @@
 #include <string>
 #include <vector>
 
+#include "evidence/byte_source.hpp"
 #include "model/report.hpp"
+#include "schema/json_limits.hpp"
 
 namespace ncclprobe::evidence {
 
+inline constexpr int kDeepestFolder = 32;
+
 /// Whether it is report.json or host-*.json.
 bool isReportName(const std::filesystem::path& path);
+/// Reads the rest of a report. It gives nothing if that has more than kMostReportBytes.
+std::optional<TextPieces> reportText(const ByteSource& source);
 
 /// The files that saved reports wrote beside themselves. A report's verdict rests on experiments, which these logs do
 /// not show, so they are not read again.

@@ -32,7 +32,6 @@ namespace fs = std::filesystem;
 constexpr size_t kMostHeldEvidenceBytes = 256 << 20;
 constexpr size_t kMostHeldLogBytes = 16 << 20;
 constexpr size_t kMostExcerpts = 64;
-constexpr int kMostDepth = 32;
 
 /// Appends pieces to `bytes`, and stops early once they are more than `most`. Returns whether they all fit.
 bool gather(const Pieces& next, size_t most, std::string& bytes) {
@@ -51,17 +50,6 @@ std::optional<std::string> whole(const Pieces& next, size_t most) {
     bytes += piece;
   }
   return bytes;
-}
-
-/// Does the same, but keeps the pieces apart.
-std::optional<TextPieces> allPieces(const Pieces& next, size_t most) {
-  TextPieces pieces;
-  size_t bytes = 0;
-  for (std::string_view piece = next(); !piece.empty(); piece = next()) {
-    if ((bytes += piece.size()) > most) return std::nullopt;
-    pieces.emplace_back(piece);
-  }
-  return pieces;
 }
 
 /// How an input came to be read.
@@ -146,7 +134,8 @@ class InputReader {
 
   void readFolder(const fs::path& folder, int depth, Reach reach) {
     if (!isNew(folder)) return;
-    if (depth > kMostDepth) return failToRead(folder, fmt::format("folders nested more than {} deep", kMostDepth));
+    if (depth > kDeepestFolder)
+      return failToRead(folder, fmt::format("folders nested more than {} deep", kDeepestFolder));
     if (holdsRecording(folder)) return recordings_.push_back(folder);  // A report in it would add nothing.
     std::error_code error;
     std::vector<fs::path> entries(fs::directory_iterator(folder, error), {});
@@ -268,7 +257,7 @@ class InputReader {
     ++opened_;
     ++reportsRead_;
     try {
-      std::optional<TextPieces> text = allPieces(source.next, kMostReportBytes);
+      std::optional<TextPieces> text = reportText(source);
       if (!text) throw unreadable(source.name, "a report may have " + formatSize(kMostReportBytes) + " at most");
       Report report = parseReport(std::move(*text), source.name);
       for (Finding& finding : report.verdict.findings) finding.source = source.name;

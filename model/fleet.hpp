@@ -111,9 +111,6 @@ struct Fleet {
   std::vector<UnreadReport> unread;
 };
 
-/// A failure is worse than no result, which is worse than a slow part.
-inline int gravityOf(Status status) { return status == Status::Failed ? 4 : static_cast<int>(status); }
-
 /// One property of a host, such as its driver's version.
 struct HostTrait {
   std::string value;

@@ -15,6 +15,8 @@ enum class Status { Healthy, Degraded, Failed, Untested };
 NCCLPROBE_NAMES(Status, "healthy", "degraded", "failed", "untested");
 
 inline int exitCode(Status status) { return static_cast<int>(status); }
+/// A failure is worse than no result, which is worse than a slow part.
+inline int gravityOf(Status status) { return status == Status::Failed ? 4 : static_cast<int>(status); }
 
 struct Reproducer {
   std::vector<int> ranks;

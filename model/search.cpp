@@ -2,7 +2,13 @@
 
 #include <algorithm>
 
+#include "model/wording.hpp"
+
 namespace ncclprobe {
+
+std::string describeMembers(const Culprit& culprit) {
+  return culprit.ranks.empty() ? describeList(culprit.hosts) : describeRanks(culprit.ranks);
+}
 
 bool takesPart(const Culprit& culprit, const std::vector<RankFacts>& facts, const std::vector<int>& ranks) {
   if (!culprit.named()) return false;

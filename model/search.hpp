@@ -59,6 +59,9 @@ struct Culprit {
   [[nodiscard]] bool named() const { return kind < CulpritKind::Inseparable; }
 };
 
+/// Gives its ranks, or its hosts if it names no rank.
+std::string describeMembers(const Culprit& culprit);
+
 /// Whether all of a named culprit is among these ranks, which are in order. One rank of a host stands for the host.
 bool takesPart(const Culprit& culprit, const std::vector<RankFacts>& facts, const std::vector<int>& ranks);
 

@@ -186,14 +186,10 @@ std::vector<std::string> describeRound(std::span<const Trial> trials, const Evid
   return lines;
 }
 
-std::string describeSuspect(const Culprit& culprit) {
-  return culprit.ranks.empty() ? describeList(culprit.hosts) : describeRanks(culprit.ranks);
-}
-
 std::string describeBestSoFar(const SearchResult& search) {
   std::vector<std::string> suspects;
   for (const Culprit& culprit : search.culprits) {
-    if (culprit.named()) suspects.push_back(describeSuspect(culprit));
+    if (culprit.named()) suspects.push_back(describeMembers(culprit));
   }
   std::vector<std::string> parts;
   if (!suspects.empty()) parts.push_back("suspect " + describeList(suspects));

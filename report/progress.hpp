@@ -24,7 +24,6 @@ ProgressLine stageLine(Stage stage, const std::string& summary, const Report& so
 std::vector<std::string> describeRound(std::span<const Trial> trials, const Evidence& evidence);
 /// "suspect gpu07; run with NCCL_IB_DISABLE=1". It is empty while the search has nothing to show.
 std::string describeBestSoFar(const SearchResult& search);
-std::string describeSuspect(const Culprit& culprit);
 /// "passes via SHM/direct", "allreduce hangs at 8 bytes"
 std::string describeOutcome(const Trial& trial);
 

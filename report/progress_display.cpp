@@ -124,7 +124,7 @@ void ProgressDisplay::withdrawSuspects(const std::vector<Culprit>& standing) {
              (one.ranks.empty() || old.ranks.empty() ? share(one.hosts, old.hosts) : share(one.ranks, old.ranks));
     };
     if (old.named() && std::ranges::none_of(standing, overlaps))
-      print(laidOut({"", "", "withdrawn: further runs do not single out " + describeSuspect(old)}));
+      print(laidOut({"", "", "withdrawn: further runs do not single out " + describeMembers(old)}));
   }
   suspects_ = standing;
 }

@@ -27,8 +27,7 @@ std::string describeCondition(const Evidence& evidence, const Culprit& culprit) 
       return fmt::format(fmt::runtime(culprit.links.size() == 1 ? "{} sends to {}" : "{} talks to {}"),
                          describeGpu(evidence, culprit.links[0][0]), describeGpu(evidence, culprit.links[0][1]));
     default:
-      return (culprit.ranks.empty() ? describeList(culprit.hosts) : describeRanks(culprit.ranks)) +
-             " take part together";
+      return describeMembers(culprit) + " take part together";
   }
 }
 

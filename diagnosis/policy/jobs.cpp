@@ -16,10 +16,9 @@ bool showsNothing(const JudgedJob& job) {
 /// The logs of one job's hosts can look like several jobs. A cause then says more than the failures that it led to.
 auto precedence(const JudgedJob& job) {
   const Verdict& verdict = job.report.verdict;
-  constexpr std::array kWorstFirst{Status::Failed, Status::Untested, Status::Degraded, Status::Healthy};
   const Finding* lead = verdict.findings.empty() ? nullptr : &verdict.findings.front();
   const auto cause = lead == nullptr ? std::nullopt : knowledge::CauseId::find(lead->id);
-  return std::tuple(job.restarted, std::ranges::find(kWorstFirst, verdict.status) - kWorstFirst.begin(),
+  return std::tuple(job.restarted, -gravityOf(verdict.status),
                     lead == nullptr || lead->confidence == Confidence::Suspect, !cause || (*cause)->symptom);
 }
 

@@ -11,7 +11,6 @@
 #include "base/text.hpp"
 #include "diagnosis/policy/hardware_faults.hpp"
 #include "knowledge/causes.hpp"
-#include "model/fleet.hpp"
 
 namespace ncclprobe::diagnosis {
 namespace {

@@ -22,7 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kDeepestFolder = 32;
 /// No bundle is this large, and a larger archive that nobody named may be a data set that takes hours to unpack.
 constexpr off_t kLargestFoundArchive = 32 << 20;
 
@@ -138,15 +137,10 @@ class ReportSearch {
   void parse(const ByteSource& source) {
     ++met_;
     passOn();
-    TextPieces text;
-    size_t bytes = 0;
-    for (std::string_view piece = source.next(); !piece.empty(); piece = source.next()) {
-      if ((bytes += piece.size()) > kMostReportBytes)
-        return unread.push_back({source.name, "it is larger than " + formatSize(kMostReportBytes)});
-      text.emplace_back(piece);
-    }
+    std::optional<TextPieces> text = reportText(source);
+    if (!text) return unread.push_back({source.name, "it is larger than " + formatSize(kMostReportBytes)});
     try {
-      pending_.emplace(source.name, parseReport(std::move(text), source.name));
+      pending_.emplace(source.name, parseReport(std::move(*text), source.name));
     } catch (const Error& error) {
       unread.push_back({source.name, std::string(after(error.what(), source.name + ": "))});
     }

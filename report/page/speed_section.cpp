@@ -82,8 +82,7 @@ Html groupCharts(const Evidence& evidence) {
   // The search may have compared groups of other shapes.
   if (!withSlow.empty()) return withSlow += others;
   for (const Culprit& culprit : firstOf(slow, kMostShapes)) {
-    const std::string part = culprit.ranks.empty() ? describeList(culprit.hosts) : describeRanks(culprit.ranks);
-    withSlow += barChart("NCCL's bus bandwidth", {{"groups with " + part, culprit.busbw, true},
+    withSlow += barChart("NCCL's bus bandwidth", {{"groups with " + describeMembers(culprit), culprit.busbw, true},
                                                   {"similar groups without", culprit.usual_busbw}});
   }
   return withSlow += others;

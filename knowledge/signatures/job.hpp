@@ -34,10 +34,11 @@ inline constexpr auto kJob = std::to_array<Signature>({
     {"failure", Event, kOther, "`ncclInvalidArgument`: Invalid value for an argument."},
     {"failure", Event, kOther, "terminate called after throwing an instance of 'c10::`DistBackendError`'"},
     {"failure", Event, kOther, "RuntimeError: `NCCL communicator was aborted` on rank 1."},
-    // These three are ncclprobe's own verdicts, in the log of a job that it guarded or watched.
+    // These four are ncclprobe's own verdicts, in the log of a job that it guarded or watched.
     {"own-verdict", Fault, kOther, "`FAILED (proven): `peer copies between all tested GPUs on node1 are lost"},
     {"own-verdict", Fault, kOther, "`FAILED (likely): `rank 2 never arrived at collective 5"},
     {"own-verdict", Fault, kOther, "`FAILED (cause only suspected): `allreduce hangs at 8 bytes"},
+    {"own-verdict", Fault, kOther, "NCCLPROBE CRITICAL - `FAILED (suspect): `allreduce hangs at 8 bytes"},
     {"cuda-call-failed", Detail, kOther, "`ncclUnhandledCudaError`: Call to CUDA function failed."},
     {"cuda-call-failed", Detail, kOther, "node1: Test NCCL failure common.cu:1005 '`unhandled cuda error`'"},
     {"error-returned", Event, kOwnWarning, "Something failed\nnode1:7:7 [0] NCCL INFO init.cc:581 -> 3"},

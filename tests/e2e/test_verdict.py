@@ -112,6 +112,8 @@ class Actions(ProbeTest):
         again = self.ncclprobe("analyze", log)
         self.assertEqual(again.code, 2, again.output)
         self.assertIn("ncclprobe itself reported a failure", again.stdout)
+        log.write_text("a:7:7 [0] NCCL INFO Connected all rings\nFAILED (suspect): allreduce hangs at 8 B\n")
+        self.assertEqual(self.ncclprobe("analyze", log).code, 2)
         # A job that went on under the workaround has not failed.
         log.write_text(verdict + "".join(f"step {step} loss 0.{99 - step}\n" for step in range(50)))
         self.assertEqual(self.ncclprobe("analyze", log).code, 0)

@@ -53,7 +53,7 @@ std::string fixFor(const Evidence& evidence, const LinkFault& fault) {
   if (fault.scope == Scope::Gpu)
     return "look for that GPU's Xid lines in dmesg, and at its PCIe link in sudo lspci -vv; then reseat or replace it";
   if (fault.isolated) {
-    return "links like it work, so check only the path between these GPUs: their Xid lines in dmesg, and their slots, "
+    return "similar links work, so check only the path between these GPUs: their Xid lines in dmesg, and their slots, "
            "risers and PCIe switch in sudo lspci -vv";
   }
   if (fault.kind == Outcome::Hang || fault.kind == Outcome::Error)
